@@ -13,7 +13,6 @@ RAY = 1e-8  # infeasible: every feasible y would have an entry beyond 1 / RAY
 
 @dataclass(frozen=True)
 class Outcome:
-    y: Array
     gap: Array  # relative distance from the dual bound; infinite where y or X fails its eigenvalue test
     infeasible: Array
 
@@ -44,8 +43,8 @@ def check(program: Program, found: Candidate) -> Outcome:
     dual = _all_semidefinite(program, X, np.abs(X), np.isfinite(X).all(1))
     adjoint, bound, objective = X @ program.F, -np.einsum("ij,ij->i", program.C, X), (y * program.c).sum(1)
     infeasible = dual & (np.abs(adjoint).sum(1) < RAY * bound)
-    linear = y @ program.F.T
+    S, sizes = program.C + y @ program.F.T, np.abs(program.C) + np.abs(y) @ abs(program.F).T
     rows = dual & ~infeasible & np.isfinite(y).all(1)
-    primal = _all_semidefinite(program, program.C + linear, np.abs(program.C) + np.abs(linear), rows)
+    primal = _all_semidefinite(program, S, sizes, rows)
     gap = (np.abs(objective - bound) + np.abs((adjoint - program.c) * y).sum(1)) / np.abs(objective)
-    return Outcome(y, np.where(primal & np.isfinite(gap), gap, np.inf), infeasible)
+    return Outcome(np.where(primal & np.isfinite(gap), gap, np.inf), infeasible)

@@ -269,7 +269,7 @@ def run(
         restarted = False
         for lane in range(WIDTH):
             error, idle, count = scalars[2, lane], scalars[3, lane], scalars[4, lane]
-            if error < tolerance or (idle >= PATIENCE and error < 1e-5) or count >= MAX_ITERATIONS:
+            if error < tolerance or idle >= PATIENCE * (1 if error < 1e-4 else 4) or count >= MAX_ITERATIONS:
                 if job[lane] < len(C):
                     for i in range(y.shape[1]):
                         y[job[lane], i] = vectors[5, i, lane]

@@ -1,0 +1,111 @@
+"""Enclose a family of plants in a polytope with few vertices, plus an entrywise remainder.
+
+Every plant is a blend of its grid cell's nodes, up to h^2 / 8 times the second derivative along each axis. Every node
+is a blend of the vertices, up to its distance from their hull. The remainder is the sum of the two.
+"""
+
+import itertools
+from dataclasses import dataclass, replace
+
+import numpy as np
+import sympy
+from scipy.optimize import nnls
+
+from rmpcgen.errors import InputError
+from rmpcgen.problem.curvature import blend_bend, parameter_bends
+from rmpcgen.problem.family import Family
+from rmpcgen.records import Array
+from rmpcgen.spec.schema import MAX_RANGES, MAX_VERTICES
+
+_NODES = 20_000
+_CLOSE = 1e-3  # a remainder this small, relative to the spread of the plants, is worth no further vertex
+_ROUNDING = 1e-12  # covers the doubles in which all this is computed
+
+
+@dataclass(frozen=True)
+class Enclosure:
+    vertices: Array
+    remainder: Array
+    method: str
+
+
+def _blends_as_parameters(family: Family) -> Family:
+    """Sampling is not linear, so blends of continuous corners need a grid too. These weights reach every blend."""
+    corner, ranges = family.corners[0], dict(family.ranges)
+    for other in family.corners[1:]:
+        share = sympy.Dummy("share")
+        corner, ranges[share] = corner + (other - corner) * share, (0.0, 1.0)
+    return replace(family, corners=corner[None], ranges=ranges)
+
+
+def _grid(family: Family) -> tuple[list[Array], Array]:
+    """Grid lines, refined where that lowers the interpolation error most, and the bound on that error."""
+    spans = np.ptp(family.box, axis=1)
+    bends = parameter_bends(family) * spans[:, None, None] ** 2 / 8
+    sizes, cells = bends.max((1, 2)), np.ones(len(spans), int)
+    while True:
+        errors = sizes / cells**2
+        finer = cells + (np.arange(len(cells)) == errors.argmax()) * np.maximum(1, cells // 8)
+        if errors.sum() < 1e-8 or np.prod(finer + 1) * len(family.corners) > _NODES:
+            lines = [np.linspace(*ends, count + 1) for ends, count in zip(family.box, cells, strict=True)]
+            return lines, (bends / cells[:, None, None] ** 2).sum(0)
+        cells = finer
+
+
+def _residuals(vertices: Array, nodes: Array) -> Array:
+    """Each node less a blend of the vertices near it. Any blend is sound, so the solver's accuracy does not matter."""
+    centre = vertices.mean(0)
+    basis, reduced = np.linalg.qr((vertices - centre).T)
+    heavy = 1e3 * np.abs(reduced).max() + 1e-300
+    system = np.vstack([reduced, np.full(len(vertices), heavy)])
+    weights = np.array([nnls(system, np.append(node, heavy), maxiter=10_000)[0] for node in (nodes - centre) @ basis])
+    return np.asarray(nodes - weights / weights.sum(1, keepdims=True) @ vertices)
+
+
+def _hull(corners: Array, nodes: Array) -> tuple[Array, Array]:
+    """Vertices and the entrywise distance of the nodes from their hull.
+
+    The worst node m, with projection p, adds the vertex p + 2 (m - p): where the tangents of a parabola meet. Being an
+    affine combination of plants, it keeps any equilibrium that they share.
+    """
+    vertices, some = np.unique(corners, axis=0), nodes[:: max(1, len(nodes) // 1500)]
+    most, close = min(MAX_VERTICES, len(vertices) * 2 + 4), _CLOSE * np.ptp(nodes, axis=0).max()
+    while len(vertices) < most:
+        residual = _residuals(vertices, some)
+        worst = np.linalg.norm(residual, axis=1).argmax()
+        if np.abs(residual).max() <= close:
+            break
+        vertices = np.vstack([vertices, some[worst] + residual[worst]])
+    return vertices, np.abs(_residuals(vertices, nodes)).max(0)
+
+
+def enclose(family: Family) -> Enclosure:
+    shape = family.corners.shape[1:]
+    blended = family.dt is not None and len(family.corners) > 1
+    if blended and len(family.corners) - 1 + len(family.ranges) <= MAX_RANGES // 2:
+        family, blended = _blends_as_parameters(family), False
+    if len(family.corners) << len(family.ranges) > MAX_VERTICES:
+        raise InputError(
+            f"{len(family.corners)} vertices and {len(family.ranges)} ranges make too many corners: "
+            f"the limit is {MAX_VERTICES}. Fix some of plant.parameters."
+        )
+    ends = family.unsampled(np.array(list(itertools.product(*family.box)))).reshape(-1, *shape)
+    corners = family.sample(ends)
+    if not family.ranges and not blended:
+        distinct = corners[np.sort(np.unique(corners, axis=0, return_index=True)[1])]
+        how = "The vertices are the spec's own" + (", sampled exactly." if family.dt else ".")
+        return Enclosure(distinct, np.zeros(shape), how)
+    lines, bend = _grid(family) if family.ranges else ([], np.zeros(shape))
+    written = family.unsampled(np.array(list(itertools.product(*lines)))).reshape(-1, *shape)
+    if blended and family.dt is not None:
+        bend = bend + blend_bend(written, family.dt) / 8  # Jensen's gap: half of a variance of at most spread^2 / 4
+    nodes = family.sample(written)
+    vertices, residual = _hull(corners.reshape(len(corners), -1), nodes.reshape(len(nodes), -1))
+    remainder = residual.reshape(shape) + bend + _ROUNDING * np.abs(nodes).max(0)
+    if not remainder.max() < 1e3:
+        raise InputError("The plant varies too sharply over plant.parameters to be enclosed: narrow the ranges.")
+    how = (
+        f"{len(vertices)} vertices enclose {len(nodes)} exactly sampled plants on a grid. Interval arithmetic bounds "
+        f"the curvature between them. The remainder is at most {remainder.max():.1e} in a scaled entry."
+    )
+    return Enclosure(vertices.reshape(-1, *shape), remainder, how)

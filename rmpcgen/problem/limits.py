@@ -1,0 +1,90 @@
+"""Resolve the spec's limits and region in physical units, and turn limits into scaled rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rmpcgen.errors import InputError
+from rmpcgen.problem.record import Frame, Limits
+from rmpcgen.problem.setpoints import reach
+from rmpcgen.records import Array
+from rmpcgen.spec import Spec, arrays
+from rmpcgen.spec.schema import MAX_LIMITS
+
+_MEANT_AS_NONE = 1e8  # people write this for "no limit"; it is kept as a limit, but is no region to cover
+
+
+@dataclass(frozen=True)
+class Span:
+    """low <= rows @ (x, u) <= high, in absolute physical units."""
+
+    key: str
+    rows: Array
+    low: Array
+    high: Array
+
+
+def _span(key: str, low: object, high: object, rows: Array, origin: Array, each: str) -> Span:
+    centre = rows @ origin
+    bottom, top = arrays.bounds(key, low, high, centre, each)
+    for i in np.flatnonzero((centre <= bottom) | (centre >= top)):
+        side, value = ("min", bottom[i]) if centre[i] <= bottom[i] else ("max", top[i])
+        raise InputError(
+            f"{key}_{side}[{i}] is {value:g}, but the equilibrium is at {centre[i]:g}: it must lie strictly inside, "
+            "or no move can correct an error on that side. Widen it, or move operating_point."
+        )
+    return Span(key, rows, bottom, top)
+
+
+def read_limits(spec: Spec, origin: Array, n: int) -> dict[str, Span]:
+    given, unit, m = spec.limits, np.eye(len(origin)), len(origin) - n
+    bounded = given.psi_max is not None or given.psi_min is not None
+    if (given.Psi is not None) != bounded:
+        raise InputError(f"limits.{'Psi' if bounded else 'psi_max'} is missing: limits.Psi and its bounds go together.")
+    Psi = arrays.rows("limits.Psi", given.Psi, n) if bounded else np.zeros((0, n))
+    if len(Psi) > MAX_LIMITS:
+        raise InputError(f"limits.Psi has {len(Psi)} rows: the limit is {MAX_LIMITS}. Keep those that can bind.")
+    return {
+        "x": _span("limits.x", given.x_min, given.x_max, unit[:n], origin, "state"),
+        "psi": _span("limits.psi", given.psi_min, given.psi_max, Psi @ unit[:n], origin, "row of limits.Psi"),
+        "u": _span("limits.u", given.u_min, given.u_max, unit[n:], origin, "input"),
+        "du": _span("limits.du", given.du_min, given.du_max, np.zeros((m, n + m)), origin, "input"),
+    }
+
+
+def read_region(spec: Spec, origin: Array, states: Span) -> Span:
+    if spec.region.x_max is None and spec.region.x_min is None:
+        if np.abs([states.low, states.high]).max() >= _MEANT_AS_NONE:
+            raise InputError("region.x_max is missing, and not every state has a limit: give the states to cover.")
+        return states
+    region = _span("region.x", spec.region.x_min, spec.region.x_max, states.rows, origin, "state")
+    if not np.isfinite(region.high - region.low).all():
+        raise InputError(f"region.x_max is {spec.region.x_max}: the region must be finite in every state.")
+    return region
+
+
+def deviations(span: Span, frame: Frame) -> tuple[Array, Array]:
+    """The room below and above the equilibrium that is left at every setpoint."""
+    low, high = span.low - span.rows @ frame.origin, span.high - span.rows @ frame.origin
+    if tracking := frame.tracking:
+        moved = np.array([span.rows @ tracking.shift * end for end in reach(tracking)])
+        low, high = low - moved.min(0).sum(1), high - moved.max(0).sum(1)
+        for i in np.flatnonzero((low >= 0) | (high <= 0)):
+            extra = f", with the integrator's headroom of {tracking.headroom}," if tracking.headroom.any() else ""
+            raise InputError(
+                f"The setpoints up to tracking.r_min = {tracking.r_min} and tracking.r_max = {tracking.r_max}{extra} "
+                f"put the equilibrium on or past {span.key}_{'min' if low[i] >= 0 else 'max'}[{i}]: narrow their range."
+            )
+    return low, high
+
+
+def scaled_limits(parts: list[tuple[list[str], Array, Array, Array, bool]]) -> Limits:
+    """Stack (names, rows, low, high, soft), drop the rows with no limit, and put each nearer side at distance one."""
+    names = [name for part in parts for name in part[0]]
+    rows, low, high = (np.concatenate([part[i] for part in parts]) for i in (1, 2, 3))  # type: ignore[misc]
+    soft = np.array([part[4] for part in parts for _ in part[0]], bool)
+    unit = np.minimum(-low, high)
+    keep = np.isfinite(unit)
+    kept = tuple(name for name, wanted in zip(names, keep, strict=True) if wanted)
+    unit = unit[keep]
+    return Limits(kept, rows[keep] / unit[:, None], low[keep] / unit, high[keep] / unit, soft[keep], unit)

@@ -1,0 +1,140 @@
+"""The one problem that every later stage works on.
+
+Its state z is the scaled deviation of the measured state from the applied setpoint's equilibrium. With a delay or a
+rate limit, the previous input follows it. Its input u is a scaled deviation too. Scales are powers of two.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rmpcgen.records import Array
+
+
+@dataclass(frozen=True)
+class Limits:
+    """low <= rows @ v <= high, at every setpoint. The nearer side of each row is at distance one."""
+
+    names: tuple[str, ...]
+    rows: Array
+    low: Array
+    high: Array
+    soft: Array
+    unit: Array  # the nearer side's distance in physical units
+
+
+@dataclass(frozen=True)
+class Tracking:
+    """The equilibrium of a setpoint r is the operating point + shift @ (r - r0), in physical units."""
+
+    C: Array
+    r0: Array
+    r_min: Array
+    r_max: Array
+    shift: Array  # states, then inputs
+    headroom: Array  # how far the integrator may move the applied setpoint; zero without one
+    integral_gain: float
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Physical units: what the emitted code converts from and to. Vectors hold the states, then the inputs."""
+
+    states: tuple[str, ...]
+    inputs: tuple[str, ...]
+    dt: float | None
+    delay: int
+    remembers: bool  # whether z holds the previous input
+    origin: Array
+    scale: Array
+    u_min: Array  # the box that u is clipped to: the hard limits, and a wide finite bound where there is none
+    u_max: Array
+    du_min: Array
+    du_max: Array
+    tracking: Tracking | None
+
+    @property
+    def nx(self) -> int:
+        return len(self.states)
+
+    @property
+    def nu(self) -> int:
+        return len(self.inputs)
+
+    @property
+    def nz(self) -> int:
+        return self.nx + self.remembers * self.nu
+
+    @property
+    def nr(self) -> int:
+        return len(self.tracking.r0) if self.tracking else 0
+
+    @property
+    def z_names(self) -> tuple[str, ...]:
+        return (*self.states, *(f"previous {name}" for name in self.inputs))[: self.nz]
+
+    def physical_z(self, z: Array) -> Array:
+        return np.asarray(self.origin[: self.nz] + z * self.scale[: self.nz])
+
+    def physical_u(self, u: Array) -> Array:
+        return np.asarray(self.origin[self.nx :] + u * self.scale[self.nx :])
+
+    def scaled_z(self, given: Array) -> Array:
+        """z at the operating point's setpoint. A previous input that is left out is the operating input."""
+        count = given.shape[-1]
+        z = (given - self.origin[:count]) / self.scale[:count]
+        return np.concatenate([z, np.zeros((*z.shape[:-1], self.nz - count))], axis=-1)
+
+    def net_input(self, z: Array) -> Array:
+        """What NAME_net takes for z, at the operating point's setpoint."""
+        r0 = self.tracking.r0 if self.tracking else np.zeros(0)
+        return np.hstack([self.physical_z(z), np.tile(r0, (len(z), 1))])
+
+
+@dataclass(frozen=True)
+class Problem:
+    """From a true state z the next one is  A_g z + B_g u + D_g w + e,  for a blend g of the vertices, |w| <= 1,
+    and |e| <= remainder @ |(z, u)| + noise.  Each is measured with an error of at most `sensor`.
+    """
+
+    frame: Frame
+    A: Array
+    B: Array
+    D: Array  # the columns of the disturbance, then those by which a setpoint is off each plant's equilibrium
+    w_min: Array  # the disturbance's own range within |w| <= 1
+    w_max: Array
+    remainder: Array
+    noise: Array
+    sensor: Array
+    Q: Array
+    R: Array
+    moves: Limits  # on (z, u): inputs and rates
+    states: Limits  # on the true next state
+    region_min: Array
+    region_max: Array
+    enclosure: str  # how the vertices came about
+
+    @property
+    def n(self) -> int:
+        return int(self.B.shape[1])
+
+    @property
+    def m(self) -> int:
+        return int(self.B.shape[2])
+
+    @property
+    def soft(self) -> bool:
+        return bool(self.moves.soft.any() or self.states.soft.any())
+
+    @property
+    def AB(self) -> Array:
+        return np.concatenate([self.A, self.B], axis=2)
+
+    def successors(self, z: Array, u: Array) -> Array:
+        """For each row, the next state at each vertex."""
+        return np.asarray(np.einsum("gij,nj->ngi", self.AB, np.hstack([z, u])))
+
+    def within_limits(self, z: Array) -> Array:
+        """Whether each state meets the hard state limits."""
+        value = z @ self.states.rows.T
+        return np.asarray((self.states.soft | ((self.states.low <= value) & (value <= self.states.high))).all(1))

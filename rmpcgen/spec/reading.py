@@ -1,0 +1,119 @@
+"""From a file or from Python values to a validated `Spec`."""
+
+import difflib
+import hashlib
+import reprlib
+import tomllib
+import typing
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tomli_w
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from rmpcgen.errors import InputError
+from rmpcgen.spec.models import read_model, system_keys
+from rmpcgen.spec.schema import Section, Spec
+
+
+@dataclass(frozen=True)
+class Source:
+    """A spec, with a text that holds all of it and so can stand alone in an output folder."""
+
+    spec: Spec
+    text: str
+
+    @property
+    def digest(self) -> str:
+        """A hash of the meaning, so that comments and line ends do not change it."""
+        return hashlib.sha256(self.spec.model_dump_json(exclude_defaults=True).encode()).hexdigest()[:16]
+
+
+SpecLike = Source | Mapping[str, Any] | str | Path
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text (byte {error.start}): save it as UTF-8.") from error
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def _keys(section: type[Section], prefix: str = "") -> list[str]:
+    keys = []
+    for name, field in section.model_fields.items():
+        keys.append(prefix + name)
+        for kind in (field.annotation, *typing.get_args(field.annotation)):
+            if isinstance(kind, type) and issubclass(kind, Section):
+                keys += _keys(kind, f"{name}.")
+    return keys
+
+
+def _explain(error: ErrorDetails) -> str:
+    key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in error["loc"])[1:]
+    if error["type"] == "missing":
+        choices = ' Write "continuous" or "discrete".' if key == "plant.time" else " Add it."
+        return f"{key} is missing.{choices}"
+    if error["type"] == "extra_forbidden":
+
+        def likeness(known: str) -> float:
+            pairs = (key, known), (key.split(".")[-1], known.split(".")[-1])
+            return sum(difflib.SequenceMatcher(None, a.lower(), b.lower()).ratio() for a, b in pairs)
+
+        return f"{key} is not a known key. Did you mean {max(_keys(Spec), key=likeness)}?"
+    rule = "must be a table" if error["type"] == "model_type" else error["msg"].removeprefix("Value error, ")
+    return f"{key} is {reprlib.repr(error['input'])}: {rule.replace('Input should', 'it should')}."
+
+
+def _plain(value: Any) -> Any:
+    """Arrays and tuples as the lists that TOML has."""
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items() if item is not None}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    return str(value) if isinstance(value, Path) else value
+
+
+def load_spec(given: SpecLike) -> Source:
+    """Read a TOML file, or a mapping of the same shape.
+
+    In a mapping, matrices may be arrays, and `plant.system` may be a python-control system or a list of them.
+    """
+    if isinstance(given, Source):
+        return given
+    text, folder = None, Path()
+    if isinstance(given, Mapping):
+        data = dict(given)
+        if isinstance(plant := data.get("plant"), Mapping) and "system" in plant:
+            data["plant"] = system_keys(plant)
+        data = _plain(data)
+    else:
+        text, folder = read_text(Path(given)), Path(given).parent
+        try:
+            data = tomllib.loads(text)
+        except tomllib.TOMLDecodeError as error:
+            raise InputError(
+                f"{given} is not valid TOML: {error}. Write matrices as [[1, 0.5], [0, 1]], "
+                'numbers as 0.5 or inf, and expressions in quotes, as "-b/J".'
+            ) from error
+    try:
+        spec = Spec.model_validate(data)
+    except ValidationError as error:
+        raise InputError("\n".join(_explain(each) for each in error.errors())) from error
+    if spec.plant.file is not None:
+        if spec.plant.A is not None or spec.plant.B is not None:
+            raise InputError("plant.file stands beside plant.A or plant.B: give the file or the matrices, not both.")
+        data["plant"] |= read_model(folder / data["plant"].pop("file"))
+        return load_spec(data)
+    try:
+        return Source(spec, tomli_w.dumps(data) if text is None else text)
+    except TypeError as error:
+        raise InputError(f"The spec holds a value that is no number, text, list or array: {error}.") from error

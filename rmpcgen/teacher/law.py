@@ -1,0 +1,170 @@
+"""The robust MPC law at a batch of states: Eq. 11, with the soft limits of Eqs. 13-15."""
+
+from dataclasses import dataclass, fields
+from enum import IntEnum
+
+import numpy as np
+
+from rmpcgen.errors import CheckError
+from rmpcgen.problem import Problem
+from rmpcgen.records import Array
+from rmpcgen.teacher.attempts import GOOD_GAP, USABLE_GAP, Solutions, solve, suited
+from rmpcgen.teacher.coordinates import Coordinates, riccati_coordinates
+from rmpcgen.teacher.lmis import free_program, limited_program, soft_rows, widening_program
+
+SPARE = 1.05  # beta is this many times the least that is feasible, and at least one
+_FAR = 1e100  # past this, in scaled coordinates, squares leave the range of doubles
+
+
+class Status(IntEnum):
+    OPTIMAL = 0
+    SOFTENED = 1
+    INFEASIBLE = 2
+    FAILED = 3
+
+
+@dataclass(frozen=True)
+class Labels:
+    """gamma, u and beta are NaN where there is no solution. `limited` tells where a limit may have shaped it."""
+
+    z: Array
+    status: Array
+    gamma: Array
+    u: Array
+    beta: Array
+    limited: Array
+
+    def __len__(self) -> int:
+        return len(self.z)
+
+    def __getitem__(self, rows: Array | slice) -> "Labels":
+        return Labels(*(getattr(self, field.name)[rows] for field in fields(self)))
+
+    @property
+    def solved(self) -> Array:
+        return np.asarray(self.status <= Status.SOFTENED)
+
+
+def join(*parts: Labels) -> Labels:
+    return Labels(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(Labels)))
+
+
+@dataclass(frozen=True)
+class Teacher:
+    at: Coordinates
+    free_length: float  # past this length in `at`, a limit is nearly sure to bind
+
+    @property
+    def problem(self) -> Problem:
+        return self.at.problem
+
+
+def solve_free(at: Coordinates, z: Array, tries: int) -> Solutions:
+    return solve(lambda where, x, length, rows: free_program(where, x), at, z, tries)
+
+
+def solve_limited(at: Coordinates, z: Array, beta: Array, tries: int) -> Solutions:
+    return solve(lambda where, x, length, rows: limited_program(where, x, length, beta[rows]), at, z, tries)
+
+
+def solve_widening(at: Coordinates, z: Array, widened: Array, tries: int) -> Solutions:
+    return solve(lambda where, x, length, rows: widening_program(where, x, length, widened), at, z, tries, costs=False)
+
+
+def load(problem: Problem, Q: Array, F: Array) -> Array:
+    """A squared share of the limits that is enough for these ellipsoids in Eqs. 9-10, with Gamma a multiple of I."""
+    stacked = np.concatenate([np.broadcast_to(np.eye(problem.n), Q.shape), F], axis=1)
+    moves = problem.moves.rows @ stacked
+    need = (moves @ Q * moves).sum(2).max(1, initial=0)
+    for rows in problem.states.rows @ problem.AB if len(problem.states.rows) else ():
+        need = np.maximum(need, np.linalg.eigvalsh(rows @ stacked @ Q @ (rows @ stacked).mT)[:, -1])
+    return np.asarray(need)
+
+
+def pilot_states(at: Coordinates) -> Array:
+    x = np.random.default_rng(0).normal(size=(8 if len(at.T) > 6 else 24, len(at.T)))
+    return np.asarray(np.linalg.solve(at.T, x.T / np.linalg.norm(x, axis=1)).T)
+
+
+def prepare(problem: Problem) -> Teacher:
+    """Solve a few states without limits, to find good coordinates. Fails if no one gain suits every plant."""
+    try:
+        at = riccati_coordinates(problem)
+    except np.linalg.LinAlgError as error:
+        raise CheckError("The plant is not robustly stabilisable: the mean of its vertices is not.") from error
+    z = pilot_states(at)
+    found = solve_free(at, z, tries=3)
+    if found.solved.mean() < 0.5:
+        raise CheckError("The plant is not robustly stabilisable: no one gain and ellipsoid suit every vertex.")
+    rows = np.flatnonzero(found.solved)
+    if not at.hidden.size:
+        at = suited(at, z, found, rows)
+    lengths = np.linalg.norm(z[rows] @ at.T.T, axis=1) / np.sqrt(load(problem, found.Q[rows], found.F[rows]) + 1e-300)
+    return Teacher(at, float(1.1 * lengths.max()))
+
+
+def _label_free(teacher: Teacher, labels: Labels, rows: Array, size: Array, direction: Array) -> None:
+    """A solution without limits that meets them all solves Eq. 11, and it serves the state's whole ray."""
+    _, first, ray = np.unique(direction[rows].round(13), axis=0, return_index=True, return_inverse=True)
+    found = solve_free(teacher.at, direction[rows[first]], tries=2)
+    need = np.sqrt(load(teacher.problem, found.Q, found.F) * (SPARE if teacher.problem.soft else 1))
+    fits = (found.gap + 100 * found.price <= USABLE_GAP)[ray] & (need[ray] * size[rows] <= 1)
+    rows, ray = rows[fits], ray[fits]
+    labels.status[rows], labels.beta[rows], labels.limited[rows] = Status.OPTIMAL, 1, False
+    labels.gamma[rows], labels.u[rows] = found.value[ray] * size[rows] ** 2, found.u[ray] * size[rows, None]
+
+
+def _label_limited(at: Coordinates, labels: Labels, rows: Array, z: Array) -> None:
+    beta = np.ones(len(rows))
+    if at.problem.soft:
+        least = solve_widening(at, z[rows], soft_rows(at), tries=4)
+        labels.status[rows[least.infeasible]] = Status.INFEASIBLE
+        rows, beta = rows[least.solved], np.maximum(1, SPARE * least.value[least.solved])
+    for tries in (1, 4):
+        if not len(rows):
+            return
+        found = solve_limited(at, z[rows], beta, tries)
+        good = rows[found.solved]
+        labels.status[good] = np.where(beta[found.solved] > 1, Status.SOFTENED, Status.OPTIMAL)
+        labels.gamma[good], labels.u[good] = found.value[found.solved], found.u[found.solved]
+        labels.beta[good] = beta[found.solved]
+        settled, unsolved = found.gap <= GOOD_GAP, ~found.solved & ~found.infeasible
+        if tries == 1 and unsolved.any() and not at.problem.soft:
+            found.infeasible[unsolved] = _needs_wider_limits(at, z[rows[unsolved]])
+        labels.status[rows[found.infeasible & ~labels.solved[rows]]] = Status.INFEASIBLE
+        rows, beta = rows[~settled & ~found.infeasible], beta[~settled & ~found.infeasible]
+
+
+def _needs_wider_limits(at: Coordinates, z: Array) -> Array:
+    """Evidence of infeasibility where a plant's integrators leave no exact ray.
+
+    The least beta for all limits is convex in the bound on the ellipsoid's extent. So its multiplier tells that even
+    100 times that bound, an ellipsoid a thousand times as long as the state, would need beta > 1.
+    """
+    least = solve_widening(at, z, np.ones(len(soft_rows(at)), bool), tries=2)
+    return np.asarray(least.value * (1 - np.minimum(least.gap, 1) - 99 * least.price) > 1)
+
+
+def label_batch(teacher: Teacher, z: Array) -> Labels:
+    """The law is odd, so each state is solved on the side where its largest entry is positive."""
+    count, problem = len(z), teacher.problem
+    blank = np.full(count, np.nan)
+    u = np.full((count, problem.m), np.nan)
+    labels = Labels(z, np.full(count, Status.FAILED, np.int8), blank, u, blank.copy(), np.ones(count, bool))
+    lead = z[np.arange(count), np.abs(z).argmax(1)]
+    size, zero = np.abs(lead), lead == 0
+    direction = z / np.where(zero, 1, lead)[:, None]
+    labels.status[zero], labels.gamma[zero], labels.u[zero] = Status.OPTIMAL, 0, 0
+    labels.beta[zero], labels.limited[zero] = 1, False
+    reachable = ~zero & (size < _FAR)
+    near = np.linalg.norm(direction @ teacher.at.T.T, axis=1) * np.minimum(size, _FAR) <= teacher.free_length
+    if len(rows := np.flatnonzero(reachable & near)):
+        _label_free(teacher, labels, rows, size, direction)
+    rows = np.flatnonzero(reachable & (size > 1 / _FAR) & (labels.status == Status.FAILED))
+    if len(rows) and len(soft_rows(teacher.at)):
+        _label_limited(teacher.at, labels, rows, direction * size[:, None])
+    labels.u[:] *= np.where(lead < 0, -1, 1)[:, None]
+    # The solver may overstep a hard limit by its tolerance.
+    hard = problem.moves.rows[~problem.moves.soft & ~problem.moves.rows[:, : problem.n].any(1), problem.n :]
+    labels.u[:] /= np.abs(u @ hard.T).max(1, initial=1)[:, None]
+    return labels
