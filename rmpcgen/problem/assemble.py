@@ -10,13 +10,11 @@ from rmpcgen.problem.enclosure import enclose
 from rmpcgen.problem.family import Family, read_family
 from rmpcgen.problem.limits import Span, deviations, read_limits, read_region, scaled_limits
 from rmpcgen.problem.lqr import lqr, unobserved
-from rmpcgen.problem.record import Frame, Limits, Problem
+from rmpcgen.problem.record import EXTENT, Frame, Limits, Problem
 from rmpcgen.problem.setpoints import reach, read_tracking, with_drift, with_integrator
 from rmpcgen.records import Array
 from rmpcgen.spec import Spec, arrays
 from rmpcgen.spec.schema import MAX_DISTURBANCES
-
-_WIDE = 64  # an input with no hard limit is clipped at this many times the moves that the region calls for
 
 
 def _power_of_two(value: Array) -> Array:
@@ -101,11 +99,12 @@ def _frame(spec: Spec, origin: Array, x_scale: Array, move: Array, limits: dict[
     )
 
 
-def _with_finite_clip(frame: Frame, move: Array, soft: bool) -> Frame:
+def _with_finite_clip(frame: Frame, soft: bool) -> Frame:
+    """An input with no hard limit, or a very far one, is still clipped: u must be finite."""
     u0, held = frame.origin[frame.nx :], np.zeros(frame.nu)
     if frame.tracking:
         held = np.abs(frame.tracking.shift[frame.nx :]) @ np.abs(reach(frame.tracking)).max(0)
-    wide = _WIDE * move + held
+    wide = EXTENT * frame.scale[frame.nx :] + held
     if soft:
         return replace(frame, u_min=u0 - wide, u_max=u0 + wide)
     return replace(frame, u_min=np.maximum(frame.u_min, u0 - wide), u_max=np.minimum(frame.u_max, u0 + wide))
@@ -177,7 +176,7 @@ def assemble(spec: Spec) -> Problem:
         wider = np.abs(reach(tracking)).max(0) / (columns[-1] + 1e-300)
         D[:, :, -len(wider) :] *= wider
         noise[:, -len(wider) :] *= wider
-    frame = _with_finite_clip(replace(frame, tracking=tracking), move, "u" in spec.limits.soft)
+    frame = _with_finite_clip(replace(frame, tracking=tracking), "u" in spec.limits.soft)
 
     remainder = _augment(frame, enclosure.remainder[:, : n + m], 0)
     sensor = np.pad(sensor / x_scale, (0, nz - n))

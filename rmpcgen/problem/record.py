@@ -10,6 +10,8 @@ import numpy as np
 
 from rmpcgen.records import Array
 
+EXTENT = 60.0  # no certified state or input has a scaled entry beyond this
+
 
 @dataclass(frozen=True)
 class Limits:
@@ -72,6 +74,10 @@ class Frame:
     @property
     def z_names(self) -> tuple[str, ...]:
         return (*self.states, *(f"previous {name}" for name in self.inputs))[: self.nz]
+
+    def on_z_and_u(self, values: Array) -> Array:
+        """Rows for the states and inputs, as rows for z and u."""
+        return np.concatenate([values[: self.nz], values[self.nx :]])
 
     def physical_z(self, z: Array) -> Array:
         return np.asarray(self.origin[: self.nz] + z * self.scale[: self.nz])

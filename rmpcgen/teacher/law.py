@@ -128,21 +128,23 @@ def _label_limited(at: Coordinates, labels: Labels, rows: Array, z: Array) -> No
         labels.status[good] = np.where(beta[found.solved] > 1, Status.SOFTENED, Status.OPTIMAL)
         labels.gamma[good], labels.u[good] = found.value[found.solved], found.u[found.solved]
         labels.beta[good] = beta[found.solved]
-        settled, unsolved = found.gap <= GOOD_GAP, ~found.solved & ~found.infeasible
+        again, unsolved = (found.gap > GOOD_GAP) & ~found.infeasible, ~found.solved & ~found.infeasible
         if tries == 1 and unsolved.any() and not at.problem.soft:
-            found.infeasible[unsolved] = _needs_wider_limits(at, z[rows[unsolved]])
+            least, bound = _least_widening(at, z[rows[unsolved]])
+            found.infeasible[unsolved], again[unsolved] = bound > 1, least <= 1
         labels.status[rows[found.infeasible & ~labels.solved[rows]]] = Status.INFEASIBLE
-        rows, beta = rows[~settled & ~found.infeasible], beta[~settled & ~found.infeasible]
+        rows, beta = rows[again], beta[again]
 
 
-def _needs_wider_limits(at: Coordinates, z: Array) -> Array:
-    """Evidence of infeasibility where a plant's integrators leave no exact ray.
+def _least_widening(at: Coordinates, z: Array) -> tuple[Array, Array]:
+    """Lower bounds on the beta that all limits need: for ellipsoids up to 100 times as long as the state, and 1000.
 
-    The least beta for all limits is convex in the bound on the ellipsoid's extent. So its multiplier tells that even
-    100 times that bound, an ellipsoid a thousand times as long as the state, would need beta > 1.
+    A bound above one is evidence of infeasibility where a plant's integrators leave no exact ray. The second follows
+    from the multiplier, because the least beta is convex in the extent that is allowed.
     """
     least = solve_widening(at, z, np.ones(len(soft_rows(at)), bool), tries=2)
-    return np.asarray(least.value * (1 - np.minimum(least.gap, 1) - 99 * least.price) > 1)
+    near = least.value * (1 - np.minimum(least.gap, 1))
+    return near, near - 99 * least.price * least.value
 
 
 def label_batch(teacher: Teacher, z: Array) -> Labels:

@@ -1,0 +1,104 @@
+"""Ellipsoids for the table: the teacher's LMIs, with a rate of contraction and room for disturbance and rounding."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from rmpcgen.certificate.bounds import row_margin, slip
+from rmpcgen.certificate.record import Table
+from rmpcgen.problem import Problem
+from rmpcgen.problem.interface import make_interface
+from rmpcgen.problem.record import EXTENT
+from rmpcgen.records import Array
+from rmpcgen.sdp import Affine, Block, Program, diagonal, lmi, solve_batched, variable
+from rmpcgen.teacher.coordinates import Coordinates
+from rmpcgen.teacher.lmis import Lmis, soft_rows
+
+_INSIDE = 1 - 1e-3  # of each limit; the rest is for rounding
+_THINNEST = 1e-4  # the least eigenvalue of Q, where the teacher's ellipsoids are round and the state has length one
+
+
+@dataclass(frozen=True)
+class Request:
+    """A batch of ellipsoids, each to hold H in the sense trace(H'Q^-1 H) <= 1, with soft limits widened by beta.
+
+    One column makes H a state to hold (Eq. 8). With `widest` the trace is minimised, in place of gamma.
+    """
+
+    H: Array
+    beta: Array
+    widest: bool = False
+
+
+def _absorbs(lmis: Lmis, generators: Array, name: str) -> list[Block]:
+    """[diag(tau), *; G, Q] >= 0 and sum(tau) <= 1 put every G w with |w| <= 1 inside the ellipsoid."""
+    tau = [variable(f"{name} {i}") for i in range(generators.shape[-1])]
+    return [lmi([diagonal(tau)], [generators, lmis.Q]), lmi([np.ones((1, 1)) - sum(tau[1:], tau[0])])]
+
+
+def _program(at: Coordinates, request: Request, rho: float, share: float) -> tuple[Program, Array]:
+    """Each ellipsoid is solved divided by a length of its own, which is returned too."""
+    problem, lmis, n = at.problem, Lmis(at), at.problem.n
+    found = slip(problem, make_interface(problem.frame), problem.AB)
+    pushes = np.unique(at.T @ found.generators, axis=0) / (share * (1 - rho))
+    pushes = pushes[:, :, np.abs(pushes).max((0, 1)) > 1e-6 * np.abs(at.T @ request.H).max()]
+    H = at.T @ request.H
+    length = np.maximum(np.linalg.norm(H, axis=(1, 2)), np.linalg.norm(pushes, axis=1).sum(1).max())[:, None, None]
+    W = variable("W", H.shape[2])
+    trace = sum((W.entry(i, i) for i in range(1, H.shape[2])), W.entry(0, 0))
+    blocks = [*lmis.contraction(rho), lmi([W], [H / length, lmis.Q]), lmi([lmis.Q - _THINNEST * np.eye(n)])]
+    if not request.widest:
+        blocks += [*lmis.performance(), lmi([np.ones((1, 1)) - trace])]
+    for g, push in enumerate(pushes if pushes.size else ()):
+        blocks += _absorbs(lmis, push / length, f"tau {g}")
+
+    margin = row_margin(problem.states.rows, found, np.full(n + problem.m, 2.0))
+    rooms = np.where(soft_rows(at), np.sqrt(request.beta)[:, None], 1) * _INSIDE
+    rooms[:, len(problem.moves.rows) :] -= margin
+    bounds: list[Affine | Array] = [(room * np.abs(room))[:, None, None] / (length * at.limit) ** 2 for room in rooms.T]
+    # Every scaled entry stays under EXTENT, and a widest ellipsoid stays near what it is asked to hold.
+    norms = np.linalg.norm(at.back, axis=1)
+    extents = np.minimum(0.9 * EXTENT / norms / length, 30 if request.widest else 300) ** 2
+    entries = variable("X", problem.m)
+    blocks += [*lmis.limits(bounds), lmi([lmis.Q], [lmis.Y, entries])]
+    squares = [row[None, :n] @ lmis.Q @ row[:n, None] for row in (at.back / norms[:, None])[:n]]
+    squares += [entries.entry(j, j) for j in range(problem.m)]
+    blocks += [lmi([extents[:, :, [i]] - square]) for i, square in enumerate(squares)]
+    return Program(trace if request.widest else lmis.gamma, blocks), length
+
+
+def _cost_bound(problem: Problem, root: Array, F: Array) -> float:
+    """The least gamma for which Eq. 7 holds with this gain and Q^-1 = root'root."""
+    inverse = np.linalg.inv(root)
+    closed = root @ (problem.A + problem.B @ F) @ inverse
+    shrink = np.linalg.inv(np.linalg.cholesky(np.eye(problem.n) - closed.mT @ closed))
+    stage = inverse.T @ (problem.Q + F.T @ problem.R @ F) @ inverse
+    return float(np.linalg.eigvalsh(shrink @ stage @ shrink.mT).max())
+
+
+def solve_candidates(at: Coordinates, request: Request, rho: float, share: float) -> Table:
+    """The ellipsoids that came out well formed, not yet checked. The disturbance may take `share` of the contraction."""
+    n = at.problem.n
+    program, length = _program(at, request, rho, share)
+    y = solve_batched(program, tolerance=1e-7).y
+    rows = []
+    for Q, Y, scale, beta in zip(program.value("Q", y), program.value("Y", y), length, request.beta, strict=True):
+        try:
+            root = np.linalg.qr(np.linalg.solve(np.linalg.cholesky(Q), at.T) / scale, mode="r")
+            F = at.u_scale[:, None] * np.linalg.solve(Q, Y.T).T @ at.T
+            size = np.sqrt(_cost_bound(at.problem, root, F))
+        except np.linalg.LinAlgError:
+            continue
+        if np.isfinite(size):
+            rows.append((beta > 1, root * size, F, size))
+    rows.sort(key=lambda row: row[0])
+    L, F, size = (np.array([row[i] for row in rows]) for i in (1, 2, 3))
+    return Table(L.reshape(-1, n, n), F.reshape(-1, at.problem.m, n), size, sum(not row[0] for row in rows))
+
+
+def merge(*tables: Table) -> Table:
+    """One table of them all, hard ellipsoids first."""
+    soft = np.concatenate([np.arange(len(table)) >= table.hard for table in tables])
+    order = np.argsort(soft, kind="stable")
+    L, F, size = (np.concatenate([getattr(table, name) for table in tables])[order] for name in ("L", "F", "size"))
+    return replace(tables[0], L=L, F=F, size=size, hard=int((~soft).sum()))

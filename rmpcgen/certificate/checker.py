@@ -1,0 +1,67 @@
+"""Check a guard's constants against the problem. No solver is involved: only norms and comparisons."""
+
+from dataclasses import fields
+
+import numpy as np
+
+from rmpcgen.certificate.bounds import bounds
+from rmpcgen.certificate.guard import LARGEST_SIZE, cores, move_bounds, squared, state_bounds, within_limits
+from rmpcgen.certificate.record import Guard
+from rmpcgen.problem import Problem
+from rmpcgen.problem.interface import make_interface
+from rmpcgen.problem.setpoints import reach
+from rmpcgen.records import Array
+
+
+def _conditions(problem: Problem, guard: Guard) -> dict[str, Array | bool]:
+    io, table, number = guard.interface, guard.table, guard.interface.arithmetic
+    expected = make_interface(problem.frame, number.fixed)
+    found, rate = bounds(problem, io, table, guard.AB), guard.rate[0]
+    row_low, row_high = state_bounds(problem, io, guard.AB, guard.rows, found)
+    move_low, move_high = move_bounds(problem, io)
+    factors = table.L, table.F, guard.AB, guard.rows, guard.spread, guard.rate
+    signals = table.size, guard.core, guard.delta, guard.row_low, guard.row_high, guard.move_low, guard.move_high
+    conditions: dict[str, Array | bool] = {
+        "the scales and input limits are those of the spec": all(
+            np.array_equal(getattr(io, field.name), getattr(expected, field.name)) for field in fields(io)
+        ),
+        "every constant is exact in the emitted format": all(number.holds(each) for each in factors)
+        and all(np.array_equal(each, number.signal(each)) for each in signals),
+        "L is upper triangular": ~np.tril(table.L, -1).any((1, 2)),
+        "some ellipsoid meets every limit": 0 < table.hard <= len(table),
+        "each threshold is the square of its radius": (guard.size_squared == squared(number, table.size))
+        & (guard.core_squared == squared(number, guard.core)),
+        "the budget falls": bool(0 < rate < 1),
+        "the gain contracts faster than the budget": found.rho < rate,
+        "the core absorbs disturbance and rounding": cores(found, rate) ** 2 <= guard.core_squared,
+        "the core lies inside the ellipsoid": (guard.core > 0) & (guard.core < table.size) & (table.size <= LARGEST_SIZE),
+        "the gain keeps the limits": within_limits(problem, table, found),
+        "the margin on a proposed move covers disturbance and rounding": (guard.delta >= found.delta)
+        & (guard.spread >= found.spread).all(1),
+        "the state limits are tightened enough": (guard.row_low >= row_low) & (guard.row_high <= row_high),
+        "the hard state limits are all tested": guard.hard_rows == int((~problem.states.soft).sum()),
+        "the soft input limits are tightened enough": (guard.move_low >= move_low) & (guard.move_high <= move_high),
+    }
+    if tracking := problem.frame.tracking:
+        low, high = (end / io.r_unit for end in reach(tracking))
+        steering = guard.steering
+        conditions["the applied setpoint stays in its range, and moves only inside an ellipsoid"] = bool(
+            steering
+            and ((low <= steering.v_low) & (steering.v_high <= high)).all()
+            and (steering.room_squared <= guard.size_squared[: table.hard]).all()
+        )
+    return conditions
+
+
+def violations(problem: Problem, guard: Guard) -> list[str]:
+    """The conditions of the proof that do not hold. None means that the promises are proved."""
+    try:
+        with np.errstate(all="ignore"):
+            conditions = _conditions(problem, guard)
+    except (ValueError, IndexError) as error:  # LinAlgError is a ValueError
+        return [f"the table is well formed ({error})"]
+    return [
+        name + (f" (entry {np.argmin(held)})" if np.ndim(held) else "")
+        for name, held in conditions.items()
+        if not np.all(held)
+    ]

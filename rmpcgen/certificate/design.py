@@ -1,0 +1,156 @@
+"""Choose the table: few ellipsoids that cover the feasible region, with cost bounds near the teacher's."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from rmpcgen.certificate.bounds import bounds
+from rmpcgen.certificate.candidates import Request, merge, solve_candidates
+from rmpcgen.certificate.guard import LARGEST_SIZE, own_cores, rounded, sound
+from rmpcgen.certificate.record import Table
+from rmpcgen.errors import CheckError
+from rmpcgen.problem import Problem
+from rmpcgen.problem.interface import FLOAT, make_interface
+from rmpcgen.problem.lqr import factor, lqr
+from rmpcgen.records import Array, Progress, silent
+from rmpcgen.teacher import Labels, Teacher
+from rmpcgen.teacher.coordinates import Coordinates
+from rmpcgen.teacher.workers import entries
+
+_ROUNDS = 8
+_BATCH = 8
+_UNCOVERED, _SOFT = 60.0, 15.0  # what a state costs the choice, in units of the log of its bound
+_WORTHWHILE = 0.01  # the least gain in the mean of that cost for which an ellipsoid is added
+_SHARES = 0.5, 0.9
+
+
+def _disturbed(problem: Problem) -> bool:
+    return bool(np.abs(problem.D).max(initial=0) > 1e-9 or problem.sensor.any())
+
+
+def _rates(problem: Problem) -> list[float]:
+    """A ladder of rates below the nominal LQR's. A disturbance may call for faster ones too."""
+    A, B = problem.A.mean(0), problem.B.mean(0)
+    natural = 1 - np.abs(np.linalg.eigvals(A + B @ lqr(A, B, problem.Q, problem.R)[1])).max()
+    fastest, slowest = 0.5 if _disturbed(problem) else natural / 2, np.clip(natural / 300, 4e-5, 3e-4)
+    steps = 9 if _disturbed(problem) else 4
+    return list(1 - np.geomspace(max(fastest, 2 * slowest), slowest, steps))
+
+
+def _sound_candidates(at: Coordinates, requests: list[Request], share: float) -> tuple[Table, Array]:
+    """The candidates that pass the checker's own tests, and the radius of each one's core."""
+    problem = at.problem
+    parts = [solve_candidates(at, request, rho, share) for request in requests for rho in _rates(problem)]
+    table = merge(*parts)
+    if not len(table):
+        return table, np.zeros(0)
+    # The checker's absolute errors are relative to the final sizes, which are only known after the choice.
+    unit = table.size / LARGEST_SIZE
+    sized = rounded(replace(table, L=table.L / unit[:, None, None], size=table.size / unit), FLOAT)
+    found = bounds(problem, make_interface(problem.frame), sized, FLOAT.coefficients(problem.AB))
+    keep = np.flatnonzero(sound(problem, sized, found))
+    return table.take(keep), (own_cores(found) * unit)[keep]
+
+
+def _choose(losses: Array, weights: Array, hard: int, most: int) -> list[int]:
+    """Greedy facility location, then exchanges. The first choice is a hard ellipsoid, so that there is one."""
+
+    def best_beside(others: list[int]) -> tuple[int, float]:
+        now = losses[:, others].min(1, initial=np.inf)
+        totals = weights @ np.minimum(losses if any(k < hard for k in others) else losses[:, :hard], now[:, None])
+        return int(totals.argmin()), float(weights @ now - totals.min())
+
+    chosen: list[int] = []
+    while len(chosen) < most:
+        k, gain = best_beside(chosen)
+        if gain < _WORTHWHILE:
+            break
+        chosen.append(k)
+    for _ in chosen:
+        chosen = [*chosen[1:], best_beside(chosen[1:])[0]]
+    return sorted(set(chosen))
+
+
+def _requests(at: Coordinates, z: Array, beta: Array, rng: np.random.Generator) -> list[Request]:
+    """Ellipsoids for some of these states: through each, and as wide as can be about its neighbours."""
+    w = z @ at.T.T
+    d = w / np.linalg.norm(w, axis=1, keepdims=True)
+    picked = rng.choice(len(z), _BATCH, replace=len(z) < _BATCH)
+    shares = np.resize([1, 1, 0.5, 0.25, 0.1, 0.1, 0.03, 0.01], _BATCH)
+    moments, widenings = [], []
+    for i, share in zip(picked, shares, strict=True):
+        near = np.argsort(-np.abs(d @ d[i]))[: max(1, int(share * len(z)))]
+        rows = factor(z[near].T @ z[near] / len(near))
+        moments.append(np.pad(rows.T, ((0, 0), (0, z.shape[1] - len(rows)))))
+        widenings.append(beta[near].max())
+    shapes = np.array(moments)
+    through = Request(1.01 * z[picked, :, None], np.where(beta[picked] > 1, 1.1 * beta[picked], 1))
+    round_ = Request(shapes * rng.uniform(1, 2, (_BATCH, 1, 1)), np.where(np.array(widenings) > 1, 1.1 * np.array(widenings), 1))
+    return [through, round_, replace(round_, widest=True, beta=np.where(np.arange(_BATCH) == 0, 1, round_.beta))]
+
+
+def _no_certificate(at: Coordinates, probe: list[Request]) -> CheckError:
+    """Find the largest share of the disturbance that has one."""
+    problem = at.problem
+
+    def works(share: float) -> bool:
+        D = problem.D.copy()
+        D[:, :, : len(problem.w_max)] *= share
+        return _sound_candidates(replace(at, problem=replace(problem, D=D)), probe, _SHARES[-1])[0].hard > 0
+
+    if not len(problem.w_max) or not works(0):
+        causes = "sensor.x_error, the range in [tracking] or the ranges of the plant" if _disturbed(problem) else "the ranges of the plant"
+        return CheckError(
+            f"No certificate exists: no ellipsoid inside the limits contracts by more than errors and rounding add. "
+            f"Reduce {causes}, or widen the limits."
+        )
+    low, high = -20.0, 0.0
+    for _ in range(11):
+        low, high = ((low + high) / 2, high) if works(2 ** ((low + high) / 2)) else (low, (low + high) / 2)
+    return CheckError(
+        f"No certificate exists for this disturbance. The largest that has one is {0.98 * 2**low:.3g} times "
+        "disturbance.w_min and w_max: reduce them to that, or widen the limits."
+    )
+
+
+def _probe(at: Coordinates, z: Array) -> list[Request]:
+    """Hard ellipsoids at a ladder of sizes. Where these fail, no others are tried."""
+    rows = factor(z.T @ z / len(z))
+    H = rows.T * np.geomspace(2, 0.01, _BATCH)[:, None, None]
+    return [Request(H, np.ones(_BATCH)), Request(H, np.ones(_BATCH), widest=True)]
+
+
+def design_table(teacher: Teacher, feasible: Labels, seed: int, progress: Progress = silent) -> Table:
+    at, problem, rng = teacher.at, teacher.problem, np.random.default_rng([seed, 2])
+    labels = feasible[rng.permutation(np.flatnonzero(feasible.z.any(1)))[:6000]]
+    probe = _probe(at, labels.z)
+    for share in _SHARES if _disturbed(problem) else _SHARES[:1]:
+        pool, cores = _sound_candidates(at, probe, share)
+        if pool.hard:
+            break
+    else:
+        raise _no_certificate(at, probe)
+
+    # States on the way in matter for the cost. Those past a hard limit need not be covered.
+    inner = labels.z[:1500] * np.exp(rng.uniform(-4, 0, (min(1500, len(labels)), 1)))
+    z, beta = np.vstack([labels.z, inner]), np.concatenate([labels.beta, np.ones(len(inner))])
+    weights = np.where(problem.within_limits(z), 1, 0.1) / len(z)
+    rounds = _ROUNDS if entries(problem) < 20_000 else 2
+    for turn in range(rounds + 1):
+        values, soft = pool.values(z), np.arange(len(pool)) >= pool.hard
+        losses = np.where(values <= pool.size, np.log(values + cores) + _SOFT * soft, np.inf)
+        least = losses.min(1, keepdims=True)
+        losses = np.minimum(losses - np.where(np.isfinite(least), least, 0), _UNCOVERED)
+        chosen = _choose(losses, weights, pool.hard, 16 if problem.n <= 4 else 32)
+        progress("Choosing the guard's table", turn, rounds)
+        if turn == rounds:
+            break
+        missed = ~pool.take(np.array(chosen)).holds(z)[:, ~soft[chosen] | (turn % 2 == 0)].any(1)
+        missed &= problem.within_limits(z) & ((beta == 1) | (turn % 2 == 0))
+        wanted = missed if turn > 1 and missed.any() else np.ones(len(z), bool)
+        more, more_cores = _sound_candidates(at, _requests(at, z[wanted], beta[wanted], rng), _SHARES[turn % 3 == 2] if share == _SHARES[0] else share)
+        cores = np.concatenate([cores[: pool.hard], more_cores[: more.hard], cores[pool.hard :], more_cores[more.hard :]])
+        pool = merge(pool, more)
+    table = pool.take(np.array(chosen))
+    unit = table.size.max() / (0.99 * LARGEST_SIZE)
+    return replace(table, L=table.L / unit, size=table.size / unit)

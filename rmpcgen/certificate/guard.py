@@ -1,0 +1,133 @@
+"""From a table to the guard's constants, in a given arithmetic."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from rmpcgen.certificate.bounds import SLACK, Bounds, bounds, conversion_error, dot_error, row_margin, slip
+from rmpcgen.certificate.record import Guard, Steering, Table
+from rmpcgen.errors import CheckError
+from rmpcgen.problem import Problem
+from rmpcgen.problem.interface import EPS, Arithmetic, Interface
+from rmpcgen.problem.record import EXTENT
+from rmpcgen.problem.setpoints import reach
+from rmpcgen.records import Array
+
+LARGEST_SIZE = 32.0  # with the budget's factor of up to 1.5, this stays under the fixed-point saturation at 64
+_SHARE = 0.05  # of the slowest gain's contraction, that the budget demands of every move
+_LARGEST_CORE = 0.97
+_UP = 1 + 1e-9  # so that the checker's doubles may round another way
+
+
+def squared(arithmetic: Arithmetic, value: Array) -> Array:
+    """Squares, rounded down in the format that sums of squares have."""
+    return (Arithmetic(2 * arithmetic.fraction) if arithmetic.fraction is not None else arithmetic).signal(value**2, -1)
+
+
+def rounded(table: Table, arithmetic: Arithmetic) -> Table:
+    L, F = arithmetic.coefficients(table.L), arithmetic.coefficients(table.F)
+    return replace(table, L=L, F=F, size=arithmetic.signal(table.size, -1))
+
+
+def within_limits(problem: Problem, table: Table, found: Bounds) -> Array:
+    """Whether each ellipsoid's gain keeps the limits that its tier promises."""
+    soft = np.concatenate([problem.moves.soft, problem.states.soft])
+    excused = soft & (np.arange(len(table)) >= table.hard)[:, None]
+    keeps = (excused | (np.hstack([found.move_load, found.state_load]) <= 1)).all(1)
+    return np.asarray(keeps & (found.clip_load <= 1).all(1) & (found.extent <= EXTENT).all(1))
+
+
+def cores(found: Bounds, rate: float | Array) -> Array:
+    """Outside this radius, an ellipsoid's own gain contracts at least at the budget's rate."""
+    return np.where(rate > found.rho, found.own_delta / np.maximum(rate - found.rho, 1e-300), np.inf)
+
+
+def own_cores(found: Bounds) -> Array:
+    """The cores that the ellipsoids have at worst, each when it is the slowest of its table."""
+    return cores(found, 1 - _SHARE * (1 - found.rho))
+
+
+def sound(problem: Problem, table: Table, found: Bounds) -> Array:
+    fit = (found.rho < 1 - 1e-5) & (own_cores(found) < _LARGEST_CORE * table.size)
+    return np.asarray(fit & within_limits(problem, table, found))
+
+
+def limit_order(problem: Problem) -> Array:
+    return np.argsort(problem.states.soft, kind="stable")
+
+
+def state_bounds(problem: Problem, io: Interface, AB: Array, rows: Array, found: Bounds) -> tuple[Array, Array]:
+    """The bounds on the computed rows that keep the true next state inside its limits, for any clipped move."""
+    n, order, limits = problem.n, limit_order(problem), problem.states
+    farthest = (io.u_high - io.u_low) / io.scale[n:]
+    extent = SLACK * np.concatenate([found.extent[:, :n].max(0), farthest])
+    exact = limits.rows[order]
+    margin = row_margin(exact, slip(problem, io, AB), extent) + np.abs(rows - exact) @ (np.abs(AB).max(0) @ extent)
+    margin += io.arithmetic.unit
+    return np.maximum(limits.low[order] + margin, -EXTENT), np.minimum(limits.high[order] - margin, EXTENT)
+
+
+def move_bounds(problem: Problem, io: Interface) -> tuple[Array, Array]:
+    """Soft input limits, as bounds on the computed scaled u."""
+    n, limits = problem.n, problem.moves
+    offset, relative = conversion_error(problem, io)
+    ends = np.outer([-EXTENT, EXTENT], np.ones(problem.m))
+    for row, low, high in zip(*(part[limits.soft] for part in (limits.rows[:, n:], limits.low, limits.high)), strict=True):
+        j = row.argmax()
+        ends[:, j] = np.clip(np.array([low, high]) / row[j], -EXTENT, EXTENT)
+    ends = ends * (1 - 2 * relative - dot_error(io, 2)) + np.outer([1, -1], offset[n:])
+    wanted = slice(None if limits.soft.any() else 0)
+    return ends[0, wanted], ends[1, wanted]
+
+
+def _steering(problem: Problem, io: Interface, table: Table, core: Array) -> Steering | None:
+    frame, tracking, number = problem.frame, problem.frame.tracking, io.arithmetic
+    if tracking is None:
+        return None
+    n, hard = problem.n, slice(table.hard)
+    room = np.maximum(0.9 * table.size, (table.size + core) / 2)[hard]
+    widest = table.L[np.argmax(n * np.log(table.size[hard]) - np.linalg.slogdet(table.L[hard])[1])] / io.scale[:n]
+    slack = 4 * EPS * (np.abs(tracking.r0) + np.abs(reach(tracking)).max(0))
+    return Steering(
+        room_squared=squared(number, room),
+        r_low=number.signal((tracking.r_min - tracking.r0 - slack) / io.r_unit, -1),
+        r_high=number.signal((tracking.r_max - tracking.r0 + slack) / io.r_unit, 1),
+        v_low=number.signal(reach(tracking)[0] / io.r_unit, 1),
+        v_high=number.signal(reach(tracking)[1] / io.r_unit, -1),
+        nearest=number.coefficients(np.linalg.pinv(widest @ io.shift[:n]) @ widest),
+        output=number.coefficients(np.pad(tracking.C, ((0, 0), (0, n - frame.nx))) * frame.scale[:n] / io.r_unit[:, None]),
+        headroom=number.signal(tracking.headroom / io.r_unit),
+        integral_gain=number.coefficients(np.array([tracking.integral_gain])),
+    )
+
+
+def make_guard(problem: Problem, table: Table, io: Interface) -> Guard:
+    """An ellipsoid that does not survive this arithmetic's rounding is left out."""
+    number = io.arithmetic
+    AB, table = number.coefficients(problem.AB), rounded(table, number)
+    table = table.take(np.flatnonzero(sound(problem, table, bounds(problem, io, table, AB))))
+    if not table.hard:
+        raise CheckError("No ellipsoid contracts by more than this arithmetic's rounding: try floats, or a longer dt.")
+    found = bounds(problem, io, table, AB)
+    rate = number.coefficients(np.array([1 - _SHARE * (1 - found.rho.max())]), 1)
+    core = number.signal(cores(found, rate[0]) * (_UP + 4 * EPS) + number.unit, 1)
+    rows = number.coefficients(problem.states.rows[limit_order(problem)])
+    (row_low, row_high), (move_low, move_high) = state_bounds(problem, io, AB, rows, found), move_bounds(problem, io)
+    return Guard(
+        interface=io,
+        table=table,
+        size_squared=squared(number, table.size),
+        core=core,
+        core_squared=squared(number, core),
+        delta=number.signal(found.delta * _UP, 1),
+        spread=number.coefficients(found.spread.max(0) * _UP, 1),
+        rate=rate,
+        AB=AB,
+        rows=rows,
+        row_low=number.signal(row_low + 1e-9, 1),
+        row_high=number.signal(row_high - 1e-9, -1),
+        hard_rows=int((~problem.states.soft).sum()),
+        move_low=number.signal(move_low + 1e-9, 1),
+        move_high=number.signal(move_high - 1e-9, -1),
+        steering=_steering(problem, io, table, core),
+    )

@@ -1,0 +1,73 @@
+"""The certificate: a table of invariant ellipsoids, and the guard's constants that follow from it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rmpcgen.problem.interface import Interface
+from rmpcgen.records import Array
+
+
+@dataclass(frozen=True)
+class Table:
+    """Ellipsoid k is |L_k z| <= size_k, with L_k upper triangular, and u = F_k z keeps the state inside it.
+
+    |L_k z| is the root of that gain's cost bound, up to one common factor. The first `hard` ellipsoids meet every
+    limit; the rest let soft limits give way.
+    """
+
+    L: Array
+    F: Array
+    size: Array
+    hard: int
+
+    def __len__(self) -> int:
+        return len(self.size)
+
+    def values(self, z: Array) -> Array:
+        """|L_k z| for each state and ellipsoid."""
+        return np.asarray(np.linalg.norm(z @ self.L.mT, axis=2).T)
+
+    def holds(self, z: Array) -> Array:
+        return np.asarray(self.values(z) <= self.size)
+
+    def take(self, rows: Array) -> "Table":
+        """`rows` must be in rising order."""
+        return Table(self.L[rows], self.F[rows], self.size[rows], int((rows < self.hard).sum()))
+
+
+@dataclass(frozen=True)
+class Steering:
+    """The constants that move the applied setpoint v. All are in working units, about r0."""
+
+    room_squared: Array  # v moves only as far as keeps the state within this of some hard ellipsoid
+    r_low: Array
+    r_high: Array
+    v_low: Array
+    v_high: Array
+    nearest: Array  # from the measurement's deviation to the v whose equilibrium is nearest
+    output: Array  # from z to the output's distance from v
+    headroom: Array
+    integral_gain: Array
+
+
+@dataclass(frozen=True)
+class Guard:
+    """Every number here is one that the emitted code holds exactly."""
+
+    interface: Interface
+    table: Table
+    size_squared: Array
+    core: Array  # the state ends up where |L_k z| <= core_k for some k
+    core_squared: Array
+    delta: Array  # disturbance, sensor error and rounding add at most delta_k + spread . |(z, u)| to |L_k z|
+    spread: Array
+    rate: Array  # lambda, the factor by which the budget falls at each step
+    AB: Array
+    rows: Array  # the state limits, hard ones first, and their bounds after tightening
+    row_low: Array
+    row_high: Array
+    hard_rows: int
+    move_low: Array  # soft input limits on the scaled u; empty when there are none
+    move_high: Array
+    steering: Steering | None

@@ -1,0 +1,127 @@
+"""The network in PyTorch: the reference for every emitted form, with a bound on what float32 may change."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rmpcgen.network.operations import TINY, Anchor, Dense, Gain, Network, Operation, Polar
+from rmpcgen.problem.interface import EPS, Interface
+from rmpcgen.records import Array
+
+_ROWS = 4096  # of a batch, to bound memory
+
+
+@dataclass
+class Trace:
+    """What a pass met: each rounded result with a bound on its rounding error, and which units were active."""
+
+    rounded: list[tuple[Tensor, Tensor]] = field(default_factory=list)
+    active: list[Tensor] = field(default_factory=list)
+
+    def note(self, value: Tensor, magnitude: Tensor, roundings: int) -> Tensor:
+        self.rounded.append((value, roundings * EPS * magnitude.detach() + 1e-37))
+        return value
+
+
+def _like(array: Array, other: Tensor) -> Tensor:
+    return torch.tensor(array, dtype=other.dtype, device=other.device)
+
+
+def _dense(layer: Dense, h: Tensor, trace: Trace | None) -> Tensor:
+    weight, bias = _like(layer.weight, h), _like(layer.bias if layer.bias.size else np.zeros(1), h)
+    out = h @ weight + bias
+    if trace:
+        trace.note(out, h.abs() @ weight.abs() + bias.abs(), len(weight) + 1)
+        trace.active += [out > 0] if layer.relu else []
+    return out.relu() if layer.relu else out
+
+
+def _polar(polar: Polar, w: Tensor, trace: Trace | None) -> tuple[Tensor, Tensor]:
+    length = (w.square().sum(1, keepdim=True) + TINY).sqrt()
+    if trace:
+        trace.note(length, length, polar.n + 6)  # the C takes three Newton steps in place of a square root
+    d, (i, j), basis = w / length, polar.pairs, w
+    features = d[:, i] * d[:, j]
+    if len(polar.shape):
+        share = length / (length + float(polar.shape[0]))
+        features, basis = torch.cat([features, share, length.clamp(max=float(polar.shape[1]))], 1), d * share
+    return (trace.note(features, features.abs(), 8), basis) if trace else (features, basis)
+
+
+def apply_gain(h: Tensor, basis: Tensor) -> Tensor:
+    return (h.view(len(h), -1, basis.shape[1]) * basis[:, None]).sum(2)
+
+
+def run(operations: tuple[Operation, ...], z: Tensor, trace: Trace | None = None) -> tuple[Tensor, Tensor]:
+    """The last result and the basis."""
+    h, basis = z, torch.ones_like(z[:, :1])
+    for operation in operations:
+        match operation:
+            case Dense():
+                h = _dense(operation, h, trace)
+            case Polar():
+                h, basis = _polar(operation, h, trace)
+            case Gain():
+                h, size = apply_gain(h, basis), apply_gain(h.abs(), basis.abs())
+                h = trace.note(h, size, operation.n + 8) if trace else h
+            case Anchor():
+                h = h * z.ne(0).any(1, keepdim=True)
+    return h, basis
+
+
+class Law(torch.nn.Module):
+    """NAME_net: from physical inputs to the clipped physical move, in the precision of its argument."""
+
+    def __init__(self, network: Network, interface: Interface) -> None:
+        super().__init__()
+        self.network, self.interface = network, interface
+
+    def forward(self, given: Tensor, trace: Trace | None = None) -> Tensor:
+        io, nz = self.interface, self.interface.nz
+        origin, scale, shift = (_like(array, given) for array in (io.origin, io.scale, io.shift))
+        measured = given[:, :nz].clamp(_like(io.z_low, given), _like(io.z_high, given))
+        v = given[:, nz:] - _like(io.r0, given)
+        held, size = v @ shift.T, v.abs() @ shift.abs().T
+        z = (measured - origin[:nz] - held[:, :nz]) / scale[:nz]
+        if trace:
+            trace.note(z, z.abs() + size[:, :nz] / scale[:nz], len(io.r0) + 3)
+        move = run(self.network.operations, z, trace)[0] if self.network.operations else 0 * z[:, :1]
+        u = origin[nz:] + held[:, nz:] + move * scale[nz:]
+        if trace:
+            trace.note(u, u.abs() + origin[nz:].abs() + size[:, nz:], len(io.r0) + 3)
+        if len(io.du_low):
+            previous = measured[:, nz - len(io.du_low) :]
+            u = u.clamp(previous + _like(io.du_low, given), previous + _like(io.du_high, given))
+        return u.clamp(_like(io.u_low, given), _like(io.u_high, given))
+
+
+def evaluate(network: Network, interface: Interface, given: Array) -> tuple[Array, Array]:
+    """The move in doubles, and how far a float32 evaluation in any order may lie from it.
+
+    To first order, that is each rounding error times the sensitivity of the unclipped move to it. Twice that leaves
+    room for the second order, and for a unit that rounding switches on or off.
+    """
+    moves, tolerances = [], []
+    for part in torch.tensor(given, dtype=torch.float64).split(_ROWS):
+        trace = Trace()
+        u = Law(network, interface)(part.requires_grad_(), trace).detach()
+        values, errors = zip(*trace.rounded, strict=True)
+        columns = []
+        for column in values[-1].unbind(1):
+            slopes = torch.autograd.grad(column.sum(), values, retain_graph=True)
+            columns.append(sum((slope.abs() * error).sum(1) for slope, error in zip(slopes, errors, strict=True)))
+        moves.append(u.numpy())
+        tolerances.append((2 * torch.stack(columns, 1) + 2 * EPS * u.abs()).numpy())
+    return np.concatenate(moves), np.concatenate(tolerances)
+
+
+def activation_patterns(network: Network, z: Array) -> Array:
+    """For each state, which hidden units are active, packed into bytes."""
+    patterns = []
+    for part in torch.tensor(z).split(_ROWS):
+        trace = Trace()
+        run(network.operations, part, trace)
+        patterns.append(np.packbits(torch.cat([part[:, :0] > 0, *trace.active], 1).numpy(), axis=1))
+    return np.concatenate(patterns)

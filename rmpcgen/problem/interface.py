@@ -1,0 +1,121 @@
+"""The number formats of the emitted code, and the constants that carry physical values into and out of them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rmpcgen.errors import InputError
+from rmpcgen.problem.record import EXTENT, Frame
+from rmpcgen.problem.setpoints import reach
+from rmpcgen.records import Array
+
+EPS = 2.0**-24  # the relative rounding error of binary32
+SIGNAL_BITS = 28  # fixed-point results saturate here, so that 32 of their squares fit in 63 bits
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """binary32, or integers that hold a scaled value times 2^fraction."""
+
+    fraction: int | None = None
+
+    @property
+    def fixed(self) -> bool:
+        return self.fraction is not None
+
+    @property
+    def unit(self) -> float:
+        """The absolute error of one result. For floats it covers flush-to-zero, of squares too."""
+        return 1e-18 if self.fraction is None else 2.0**-self.fraction
+
+    def signal(self, value: Array, direction: int = 0) -> Array:
+        """The nearest value that the format holds, or the next above (+1) or below (-1)."""
+        value = np.asarray(value, float)
+        if self.fixed:
+            return np.asarray((np.rint, np.ceil, np.floor)[direction](value / self.unit) * self.unit)
+        near = value.astype(np.float32)
+        wrong_side = (near - value) * direction < 0
+        return np.where(wrong_side, np.nextafter(near, np.float32(np.copysign(np.inf, direction))), near).astype(float)
+
+    def shift(self, table: Array) -> int:
+        """Fraction bits for a table of coefficients, such that no row's magnitudes sum past 2^31."""
+        return int(np.clip(30 - np.ceil(np.log2(np.abs(table).sum(-1).max(initial=0) + 2.0**-40)), 0, 60))
+
+    def coefficients(self, table: Array, direction: int = 0) -> Array:
+        """Like `signal`, for factors. One bit is spare, so `shift` of the result still holds it exactly."""
+        return Arithmetic(self.shift(table) - 1 if self.fixed else None).signal(table, direction)
+
+    def holds(self, table: Array) -> bool:
+        """Whether a table of factors is emitted exactly."""
+        return np.array_equal(table, Arithmetic(self.shift(table) if self.fixed else None).signal(table))
+
+
+FLOAT = Arithmetic()
+
+
+@dataclass(frozen=True)
+class Interface:
+    """Values are in the units that the arithmetic works in: physical ones for floats, physical / scale for integers.
+
+    Vectors over z and u are laid end to end. The setpoint v is kept as a deviation from r0.
+    """
+
+    arithmetic: Arithmetic
+    unit: Array  # the physical size of one working unit, for z and u
+    r_unit: Array
+    scale: Array  # working units in one scaled unit
+    origin: Array
+    shift: Array
+    r0: Array
+    z_low: Array  # measurements are clamped to a box that lies beyond every ellipsoid
+    z_high: Array
+    u_low: Array
+    u_high: Array
+    du_low: Array  # empty without a rate limit
+    du_high: Array
+
+    @property
+    def nz(self) -> int:
+        return len(self.z_low)
+
+
+def make_interface(frame: Frame, fixed: bool = False) -> Interface:
+    """It follows from the spec alone, so the integer scales never change with training."""
+    nz, tracking = frame.nz, frame.tracking
+    origin, scale = frame.on_z_and_u(frame.origin), frame.on_z_and_u(frame.scale)
+    shift = frame.on_z_and_u(tracking.shift) if tracking else np.zeros((len(origin), 0))
+    farthest = np.abs(reach(tracking)).max(0) if tracking else np.zeros(0)
+    r0 = tracking.r0 if tracking else np.zeros(0)
+    held = np.abs(shift) @ farthest
+    box = (EXTENT + 2) * scale + held
+    arithmetic, unit, r_unit = FLOAT, np.ones_like(scale), np.ones_like(r0)
+    if fixed:
+        unit, r_unit = scale, np.exp2(np.ceil(np.log2(farthest + (farthest == 0))))
+        largest = max(((np.abs(origin) + box + held) / unit).max(), (np.abs(r0) / r_unit).max(initial=0) + 2)
+        arithmetic = Arithmetic(SIGNAL_BITS - int(np.ceil(np.log2(largest + 1))))
+
+    def bound(value: Array, direction: int, units: Array = unit[nz:]) -> Array:
+        return arithmetic.signal(FLOAT.signal(value, direction) / units, direction)
+
+    # previous + du is rounded, and in a fixed-point export so is each u on its way to a float.
+    slack = 4 * EPS * np.maximum(-frame.u_min, frame.u_max) + 1e-37
+    span = frame.u_max - frame.u_min
+    du_low, du_high = bound(np.maximum(frame.du_min, -2 * span) + slack, 1), bound(np.minimum(frame.du_max, 2 * span) - slack, -1)
+    if (du_low >= 0).any() or (du_high <= 0).any():
+        raise InputError(f"limits.du_max is {frame.du_max}, which is lost in the rounding of u: raise it.")
+    rated = slice(None if np.isfinite([frame.du_min, frame.du_max]).any() else 0)
+    return Interface(
+        arithmetic=arithmetic,
+        unit=unit,
+        r_unit=r_unit,
+        scale=scale / unit,
+        origin=arithmetic.signal(origin / unit),
+        shift=arithmetic.coefficients(shift * r_unit / unit[:, None]),
+        r0=arithmetic.signal(r0 / r_unit),
+        z_low=bound((origin - box)[:nz], -1, unit[:nz]),
+        z_high=bound((origin + box)[:nz], 1, unit[:nz]),
+        u_low=bound(frame.u_min, 1),
+        u_high=bound(frame.u_max, -1),
+        du_low=du_low[rated],
+        du_high=du_high[rated],
+    )

@@ -1,0 +1,86 @@
+"""Minibatch descent: the paper's momentum rule, and the preconditioned one that the fast recipe uses."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from rmpcgen.training.model import Batch, Core, predict
+
+Loss = Callable[[Core], Tensor]
+
+
+def minibatches(batch: Batch, size: int) -> Iterator[Batch]:
+    while True:
+        shuffled = batch[torch.randperm(len(batch))]
+        for start in range(0, max(1, len(batch) - size + 1), size):
+            yield shuffled[start : start + size]
+
+
+def momentum_descent(
+    core: Core, batch: Batch, steps: int, rate: float, beta: float, size: int, penalty: float, dropout: float
+) -> Core:
+    """Eq. 23 on the cost of Eq. 26, divided by the number of samples."""
+    core = [layer.clone().requires_grad_() for layer in core]
+    optimiser = torch.optim.SGD(core, lr=rate, momentum=beta, dampening=beta)
+    for _, part in zip(range(steps), minibatches(batch, size), strict=False):
+        optimiser.zero_grad()
+        (predict(core, part.features, part.basis, dropout) - part.target).square().sum(1).mean().div(2).backward()
+        for layer in core:
+            assert layer.grad is not None
+            layer.grad[:-1].add_(layer.detach()[:-1], alpha=penalty / len(batch) ** 2)
+        torch.nn.utils.clip_grad_norm_(core, 1.0)
+        optimiser.step()
+    return [layer.detach() for layer in core]
+
+
+@dataclass
+class _Soap:
+    """Adam in the eigenbases of a layer's gradient covariances (SOAP: Vyas et al., 2024, arXiv:2409.11321)."""
+
+    mean: Tensor
+    square: Tensor
+    covariances: list[Tensor]
+    bases: list[Tensor]
+
+    @classmethod
+    def start(cls, layer: Tensor) -> "_Soap":
+        return cls(torch.zeros_like(layer), torch.zeros_like(layer), [layer.new_zeros(n, n) for n in layer.shape], [])
+
+    def update(self, layer: Tensor, gradient: Tensor, rate: float, step: int) -> None:
+        self.covariances[0].addmm_(gradient, gradient.T, beta=0.99)
+        self.covariances[1].addmm_(gradient.T, gradient, beta=0.99)
+        if step < 10 or step % 40 == 0:
+            self.bases = [torch.linalg.eigh(each.double())[1].to(layer) for each in self.covariances]
+        left, right = self.bases
+        rotated = left.T @ gradient @ right
+        self.mean.lerp_(gradient, 0.05)
+        self.square.lerp_(rotated.square_(), 0.01)
+        layer.addmm_(left @ (left.T @ self.mean @ right).div_(self.square.sqrt().add_(1e-12)), right.T, alpha=-rate)
+
+
+def preconditioned_descent(core: Core, loss: Loss, steps: int, rate: float) -> Core:
+    """The rate warms up and then falls in a line to zero."""
+    core = [layer.clone().requires_grad_() for layer in core]
+    states = [_Soap.start(layer) for layer in core]
+    for step in range(steps):
+        gradients = torch.autograd.grad(loss(core), core)
+        now = rate * min(1, (step + 1) / 100) * (1 - step / steps) * (1 - 0.99 ** (step + 1)) ** 0.5
+        with torch.no_grad():
+            for state, layer, gradient in zip(states, core, gradients, strict=True):
+                state.update(layer, gradient, now, step)
+    return [layer.detach() for layer in core]
+
+
+def imitation_loss(batch: Batch, tolerance: Tensor, size: int = 512) -> Loss:
+    """Huber's loss on errors in units of the tolerance, so that a few hard states do not spoil the rest."""
+    parts, weight = minibatches(batch, size), (tolerance.min() / tolerance).float()
+    knee = max(float(tolerance.min()), 0.003)
+
+    def loss(core: Core) -> Tensor:
+        part = next(parts)
+        found = predict(core, part.features, part.basis)
+        return torch.nn.functional.smooth_l1_loss(found * weight, part.target * weight, beta=knee)
+
+    return loss

@@ -1,0 +1,123 @@
+"""The trainable part of a network, and the fixed operations around it."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rmpcgen.network import Anchor, Dense, Gain, Network, Operation, Polar
+from rmpcgen.network.pytorch import apply_gain, run
+from rmpcgen.records import Array
+from rmpcgen.teacher import Labels, Teacher
+
+Core: TypeAlias = list[Tensor]
+"""One matrix for each layer, with the bias as its last row."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Standardised features, the basis that the core's output multiplies, and moves in units of their usual size."""
+
+    features: Tensor
+    basis: Tensor
+    target: Tensor
+
+    def __len__(self) -> int:
+        return len(self.target)
+
+    def __getitem__(self, rows: Tensor | slice) -> "Batch":
+        return Batch(self.features[rows], self.basis[rows], self.target[rows])
+
+    def double(self) -> "Batch":
+        return Batch(self.features.double(), self.basis.double(), self.target.double())
+
+
+def activations(core: Core, features: Tensor, dropout: float = 0.0) -> list[Tensor]:
+    """The input of each layer."""
+    inputs = [features]
+    for layer in core[:-1]:
+        h = torch.addmm(layer[-1], inputs[-1], layer[:-1]).relu()
+        inputs.append(torch.nn.functional.dropout(h, dropout) if dropout else h)
+    return inputs
+
+
+def predict(core: Core, features: Tensor, basis: Tensor, dropout: float = 0.0) -> Tensor:
+    return apply_gain(torch.addmm(core[-1][-1], activations(core, features, dropout)[-1], core[-1][:-1]), basis)
+
+
+def with_ones(h: Tensor) -> Tensor:
+    return torch.cat([h, torch.ones_like(h[:, :1])], 1)
+
+
+def widths(core: Core) -> list[int]:
+    return [layer.shape[1] for layer in core[:-1]]
+
+
+def random_core(hidden: Sequence[int], batch: Batch) -> Core:
+    """Algorithm 1 starts from zero, where a ReLU network is dead. Here each unit's kink goes through a sample."""
+    sizes, h, core = [batch.features.shape[1], *hidden], batch.features[:4096], []
+    for before, after in itertools.pairwise(sizes):
+        weight = torch.randn(before, after).to(h) * (2 / before) ** 0.5
+        through = h[torch.randint(len(h), (after,))]
+        core.append(torch.cat([weight, -(through * weight.T).sum(1)[None]]))
+        h = (with_ones(h) @ core[-1]).relu()
+    return [*core, h.new_zeros(sizes[-1] + 1, batch.target.shape[1] * batch.basis.shape[1])]
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """The operations before and after the core, and the scales that make its inputs and outputs of order one."""
+
+    before: tuple[Operation, ...]
+    after: Gain | Anchor
+    mean: Tensor
+    spread: Tensor
+    basis_size: float
+    move_size: Tensor
+
+    def inputs(self, z: Tensor) -> tuple[Tensor, Tensor]:
+        features, basis = run(self.before, z)
+        return (features - self.mean.to(z)) / self.spread.to(z), basis / self.basis_size
+
+    def batch(self, labels: Labels) -> Batch:
+        z, u = (torch.tensor(array, device=self.mean.device) for array in (labels.z, labels.u))
+        return Batch(*(part.float() for part in (*self.inputs(z), u / self.move_size)))
+
+    def network(self, core: Core) -> Network:
+        """Fold the scales into the first and last layer."""
+        layers = [layer.detach().double().clone() for layer in core]
+        layers[0][:-1] /= self.spread[:, None]
+        layers[0][-1] -= self.mean @ layers[0][:-1]
+        layers[-1] *= self.move_size.repeat_interleave(layers[-1].shape[1] // len(self.move_size)) / self.basis_size
+        if isinstance(self.after, Anchor):
+            zero = torch.zeros_like(self.mean)[None]
+            layers[-1][-1] -= predict(layers, zero, zero[:, :1] + 1)[0]
+        arrays = [layer.float().cpu().numpy() for layer in layers]
+        dense = [Dense(array[:-1], array[-1], relu=array is not arrays[-1]) for array in arrays]
+        return Network((*self.before, *dense, self.after))
+
+
+def _encoding(before: tuple[Operation, ...], after: Gain | Anchor, labels: Labels, device: str) -> Encoding:
+    features, basis = run(before, torch.tensor(labels.z, device=device))
+    size = np.abs(labels.u).max(0)
+    move_size = torch.tensor(np.maximum(size, 1e-3 * size.max() + 1e-12), device=device)
+    spread = features.std(0).nan_to_num().clamp(min=0.05)
+    return Encoding(before, after, features.mean(0), spread, float(basis.square().sum(1).mean().sqrt()), move_size)
+
+
+def plain_encoding(labels: Labels, device: str) -> Encoding:
+    """The paper's network: the state goes in and the move comes out."""
+    return _encoding((), Anchor(labels.u.shape[1]), labels, device)
+
+
+def polar_encoding(teacher: Teacher, labels: Labels, device: str, homogeneous: bool) -> Encoding:
+    """The core reads the state's direction, where the teacher's ellipsoids are round, and gives a gain."""
+    n, lengths = teacher.problem.n, np.linalg.norm(labels.z @ teacher.at.T.T, axis=1)
+    usual = np.sqrt(np.mean(lengths**2))
+    shape: Array = np.array([] if homogeneous else [min(teacher.free_length / 2 / usual, 4), 2 * lengths.max() / usual])
+    whiten = Dense((teacher.at.T.T / usual).astype(np.float32), np.zeros(0, np.float32), relu=False)
+    return _encoding((whiten, Polar(n, shape.astype(np.float32))), Gain(labels.u.shape[1], n), labels, device)
