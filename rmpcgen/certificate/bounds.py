@@ -20,7 +20,7 @@ _GROUP = 10  # corners are enumerated over this many generators at once
 
 def dot_error(interface: Interface, terms: int) -> float:
     """The relative error of a sum of products, in any order, fused or not. Integer sums are exact."""
-    return 0.0 if interface.arithmetic.fixed else (terms + 2) * EPS
+    return 0.0 if interface.arithmetic.fixed else terms * EPS * (1 + 1e-5)
 
 
 def equilibrium_range(problem: Problem) -> tuple[Array, Array]:
@@ -37,7 +37,7 @@ def conversion_error(problem: Problem, io: Interface) -> tuple[Array, float]:
     """|y - its true value| <= constant + relative |y|, from the floats that cross the interface and their centring."""
     frame = problem.frame
     origin, scale = frame.on_z_and_u(frame.origin), frame.on_z_and_u(frame.scale)
-    relative = (frame.nr + 4) * EPS
+    relative = (frame.nr + 4 if frame.nr or origin.any() else 1) * EPS
     error = np.abs(io.origin * io.unit - origin) + relative * np.abs(origin)
     if frame.tracking:
         shift, farthest = frame.on_z_and_u(frame.tracking.shift), np.abs(reach(frame.tracking)).max(0)
@@ -49,13 +49,15 @@ def conversion_error(problem: Problem, io: Interface) -> tuple[Array, float]:
 class Slip:
     """Entry by entry, the next z is  AB_g y + generators_g w + e,  with |w| <= 1 and |e| <= relative @ |y| + constant.
 
-    `e` also pays for the rounding of the norms that are then taken. The last `sensed` generators are the next
+    `e` also pays for the rounding of the prediction and of the norms that are then taken. A gain of the table is
+    applied with no prediction, and for it `own_relative` is enough. The last `sensed` generators are the next
     measurement's error, which the true state does not have.
     """
 
     generators: Array
     sensed: int
     relative: Array
+    own_relative: Array
     constant: Array
 
 
@@ -64,12 +66,13 @@ def slip(problem: Problem, io: Interface, AB: Array) -> Slip:
     noisy = np.diag(problem.sensor)[:, problem.sensor > 0]
     generators = np.concatenate([problem.D, problem.A @ noisy, np.broadcast_to(noisy, (len(AB), *noisy.shape))], axis=2)
     offset, converted = conversion_error(problem, io)
-    # One product for the prediction, two norms, and three roundings in the comparison of one with the budget.
-    rounding = 2 * converted + dot_error(io, n + problem.m) + 2 * dot_error(io, n + 3) + dot_error(io, 4)
-    relative = problem.remainder + np.abs(AB - problem.AB).max(0) + rounding * size
+    own = 2 * converted + dot_error(io, n)  # this measurement, the next, and the next L z
+    # Then the prediction, its own L z, two sums of squares, and the arithmetic of the comparison.
+    rounding = own + dot_error(io, n + problem.m) + dot_error(io, n) + dot_error(io, 2 * n + 8)
+    model = problem.remainder + np.abs(AB - problem.AB).max(0)
     constant = size @ offset + problem.remainder[:, :n] @ problem.sensor + problem.noise + offset[:n]
     constant = constant + rounding * np.abs(generators).sum(2).max(0) + io.arithmetic.unit
-    return Slip(generators, noisy.shape[1], SLACK * relative, SLACK * constant)
+    return Slip(generators, noisy.shape[1], SLACK * (model + rounding * size), SLACK * (model + own * size), SLACK * constant)
 
 
 def _farthest_corner(generators: Array) -> float:
@@ -119,19 +122,20 @@ def bounds(problem: Problem, io: Interface, table: Table, AB: Array) -> Bounds:
     offset, converted = conversion_error(problem, io)
     columns, inverse = np.linalg.norm(table.L, axis=1), np.linalg.inv(table.L)
     floor = 4 * (np.sqrt(n) + 1) * unit  # the absolute error of two norms and the budget
-    pushed = np.array([_farthest_corner(L @ found.generators) for L in table.L]) * (1 + 16 * EPS)
+    pushed = np.array([_farthest_corner(L @ found.generators) for L in table.L]) * (1 + 64 * EPS)
     delta, spread = pushed + columns @ found.constant + floor, columns @ found.relative
 
     # |L z| <= stretch t + floor. Under the gain, y = lifted @ L z + an error of at most gain_error |L z| + offset.
     lifted = np.concatenate([inverse, table.F @ inverse], axis=1)
     reaches = np.linalg.norm(lifted, axis=2)
-    stretch = 1 / np.maximum(1e-9, 1 - SLACK * dot_error(io, n + 3) * (columns * reaches[:, :n]).sum(1))
+    stretch = 1 / np.maximum(1e-9, 1 - SLACK * dot_error(io, n) * (columns * reaches[:, :n]).sum(1))
+    stretch *= 1 + dot_error(io, n)
     gain_error = np.zeros_like(reaches)
     gain_error[:, n:] = (dot_error(io, n) + 2 * converted) * np.einsum("kij,kj->ki", np.abs(table.F), reaches[:, :n])
     through_B = columns @ np.abs(AB).max(0) * (np.arange(n + problem.m) >= n)
     contraction = np.array([np.linalg.norm(L @ AB @ each, 2, axis=(1, 2)).max() for L, each in zip(table.L, lifted, strict=True)])
-    rho = contraction + SLACK * ((spread * reaches).sum(1) + (through_B * gain_error).sum(1))
-    rho = rho * stretch * (1 + dot_error(io, 4) + 1e-12)
+    rho = contraction + SLACK * ((columns @ found.own_relative * reaches).sum(1) + (through_B * gain_error).sum(1))
+    rho = rho * stretch * (1 + dot_error(io, n + 4) + 1e-12)
     own_delta = delta + SLACK * 2 * (through_B + spread) @ offset + floor
 
     radius = (stretch * table.size + floor)[:, None]

@@ -33,7 +33,7 @@ def _rates(problem: Problem) -> list[float]:
     A, B = problem.A.mean(0), problem.B.mean(0)
     natural = 1 - np.abs(np.linalg.eigvals(A + B @ lqr(A, B, problem.Q, problem.R)[1])).max()
     fastest, slowest = 0.5 if _disturbed(problem) else natural / 2, np.clip(natural / 300, 4e-5, 3e-4)
-    steps = 9 if _disturbed(problem) else 4
+    steps = 9 if _disturbed(problem) else 5
     return list(1 - np.geomspace(max(fastest, 2 * slowest), slowest, steps))
 
 

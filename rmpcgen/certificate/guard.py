@@ -13,7 +13,7 @@ from rmpcgen.problem.record import EXTENT
 from rmpcgen.problem.setpoints import reach
 from rmpcgen.records import Array
 
-LARGEST_SIZE = 32.0  # with the budget's factor of up to 1.5, this stays under the fixed-point saturation at 64
+LARGEST_SIZE = 32.0  # with the budget's factor of up to 1.5, this stays under the fixed-point saturation of norms at 64
 _SHARE = 0.05  # of the slowest gain's contraction, that the budget demands of every move
 _LARGEST_CORE = 0.97
 _UP = 1 + 1e-9  # so that the checker's doubles may round another way

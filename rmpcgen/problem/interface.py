@@ -10,7 +10,7 @@ from rmpcgen.problem.setpoints import reach
 from rmpcgen.records import Array
 
 EPS = 2.0**-24  # the relative rounding error of binary32
-SIGNAL_BITS = 28  # fixed-point results saturate here, so that 32 of their squares fit in 63 bits
+SIGNAL_BITS = 30  # fixed-point results saturate here, so that the sum of two fits in 32 bits
 
 
 @dataclass(frozen=True)

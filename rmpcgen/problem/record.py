@@ -10,7 +10,7 @@ import numpy as np
 
 from rmpcgen.records import Array
 
-EXTENT = 60.0  # no certified state or input has a scaled entry beyond this
+EXTENT = 250.0  # no certified state or input has a scaled entry beyond this
 
 
 @dataclass(frozen=True)
