@@ -9,7 +9,6 @@ from rmpcgen.certificate.guard import LARGEST_SIZE, cores, move_bounds, squared,
 from rmpcgen.certificate.record import Guard
 from rmpcgen.problem import Problem
 from rmpcgen.problem.interface import make_interface
-from rmpcgen.problem.setpoints import reach
 from rmpcgen.records import Array
 
 
@@ -42,13 +41,9 @@ def _conditions(problem: Problem, guard: Guard) -> dict[str, Array | bool]:
         "the hard state limits are all tested": guard.hard_rows == int((~problem.states.soft).sum()),
         "the soft input limits are tightened enough": (guard.move_low >= move_low) & (guard.move_high <= move_high),
     }
-    if tracking := problem.frame.tracking:
-        low, high = (end / io.r_unit for end in reach(tracking))
-        steering = guard.steering
-        conditions["the applied setpoint stays in its range, and moves only inside an ellipsoid"] = bool(
-            steering
-            and ((low <= steering.v_low) & (steering.v_high <= high)).all()
-            and (steering.room_squared <= guard.size_squared[: table.hard]).all()
+    if problem.frame.tracking:
+        conditions["the applied setpoint moves only inside an ellipsoid"] = bool(
+            guard.steering and (guard.steering.room_squared <= guard.size_squared[: table.hard]).all()
         )
     return conditions
 

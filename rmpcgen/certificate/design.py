@@ -11,7 +11,7 @@ from rmpcgen.certificate.record import Table
 from rmpcgen.errors import CheckError
 from rmpcgen.problem import Problem
 from rmpcgen.problem.interface import FLOAT, make_interface
-from rmpcgen.problem.lqr import factor, lqr
+from rmpcgen.problem.lqr import factor, nominal_rate
 from rmpcgen.records import Array, Progress, silent
 from rmpcgen.teacher import Labels, Teacher
 from rmpcgen.teacher.coordinates import Coordinates
@@ -30,8 +30,7 @@ def _disturbed(problem: Problem) -> bool:
 
 def _rates(problem: Problem) -> list[float]:
     """A ladder of rates below the nominal LQR's. A disturbance may call for faster ones too."""
-    A, B = problem.A.mean(0), problem.B.mean(0)
-    natural = 1 - np.abs(np.linalg.eigvals(A + B @ lqr(A, B, problem.Q, problem.R)[1])).max()
+    natural = 1 - nominal_rate(problem)
     fastest, slowest = 0.5 if _disturbed(problem) else natural / 2, np.clip(natural / 300, 4e-5, 3e-4)
     steps = 9 if _disturbed(problem) else 5
     return list(1 - np.geomspace(max(fastest, 2 * slowest), slowest, steps))

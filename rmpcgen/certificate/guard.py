@@ -92,8 +92,6 @@ def _steering(problem: Problem, io: Interface, table: Table, core: Array) -> Ste
         room_squared=squared(number, room),
         r_low=number.signal((tracking.r_min - tracking.r0 - slack) / io.r_unit, -1),
         r_high=number.signal((tracking.r_max - tracking.r0 + slack) / io.r_unit, 1),
-        v_low=number.signal(reach(tracking)[0] / io.r_unit, 1),
-        v_high=number.signal(reach(tracking)[1] / io.r_unit, -1),
         nearest=number.coefficients(np.linalg.pinv(widest @ io.shift[:n]) @ widest),
         output=number.coefficients(np.pad(tracking.C, ((0, 0), (0, n - frame.nx))) * frame.scale[:n] / io.r_unit[:, None]),
         headroom=number.signal(tracking.headroom / io.r_unit),

@@ -43,8 +43,6 @@ class Steering:
     room_squared: Array  # v moves only as far as keeps the state within this of some hard ellipsoid
     r_low: Array
     r_high: Array
-    v_low: Array
-    v_high: Array
     nearest: Array  # from the measurement's deviation to the v whose equilibrium is nearest
     output: Array  # from z to the output's distance from v
     headroom: Array

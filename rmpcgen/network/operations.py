@@ -95,6 +95,10 @@ class Network:
         return [operation for operation in self.operations if isinstance(operation, Dense)]
 
     @property
+    def polar(self) -> Polar | None:
+        return next((operation for operation in self.operations if isinstance(operation, Polar)), None)
+
+    @property
     def hidden(self) -> list[int]:
         return [layer.width for layer in self.layers if layer.relu]
 

@@ -82,7 +82,7 @@ class Law(torch.nn.Module):
         io, nz = self.interface, self.interface.nz
         origin, scale, shift = (_like(array, given) for array in (io.origin, io.scale, io.shift))
         measured = given[:, :nz].clamp(_like(io.z_low, given), _like(io.z_high, given))
-        v = given[:, nz:] - _like(io.r0, given)
+        v = (given[:, nz:] - _like(io.r0, given)).clamp(_like(io.v_low, given), _like(io.v_high, given))
         held, size = v @ shift.T, v.abs() @ shift.abs().T
         z = (measured - origin[:nz] - held[:, :nz]) / scale[:nz]
         if trace:

@@ -67,6 +67,8 @@ class Interface:
     origin: Array
     shift: Array
     r0: Array
+    v_low: Array
+    v_high: Array
     z_low: Array  # measurements are clamped to a box that lies beyond every ellipsoid
     z_high: Array
     u_low: Array
@@ -84,7 +86,8 @@ def make_interface(frame: Frame, fixed: bool = False) -> Interface:
     nz, tracking = frame.nz, frame.tracking
     origin, scale = frame.on_z_and_u(frame.origin), frame.on_z_and_u(frame.scale)
     shift = frame.on_z_and_u(tracking.shift) if tracking else np.zeros((len(origin), 0))
-    farthest = np.abs(reach(tracking)).max(0) if tracking else np.zeros(0)
+    ends = np.array(reach(tracking)) if tracking else np.zeros((2, 0))
+    farthest = np.abs(ends).max(0)
     r0 = tracking.r0 if tracking else np.zeros(0)
     held = np.abs(shift) @ farthest
     box = (EXTENT + 2) * scale + held
@@ -112,6 +115,8 @@ def make_interface(frame: Frame, fixed: bool = False) -> Interface:
         origin=arithmetic.signal(origin / unit),
         shift=arithmetic.coefficients(shift * r_unit / unit[:, None]),
         r0=arithmetic.signal(r0 / r_unit),
+        v_low=arithmetic.signal(ends[0] / r_unit, 1),
+        v_high=arithmetic.signal(ends[1] / r_unit, -1),
         z_low=bound((origin - box)[:nz], -1, unit[:nz]),
         z_high=bound((origin + box)[:nz], 1, unit[:nz]),
         u_low=bound(frame.u_min, 1),

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.linalg import null_space, solve_discrete_are
 
+from rmpcgen.problem.record import Problem
 from rmpcgen.records import Array
 
 
@@ -17,6 +18,20 @@ def lqr(A: Array, B: Array, Q: Array, R: Array) -> tuple[Array, Array]:
     if np.abs(np.linalg.eigvals(A + B @ K)).max() > 1 - 1e-8:
         raise np.linalg.LinAlgError("the loop is not stable")
     return P, K
+
+
+def nominal_lqr(problem: Problem) -> tuple[Array, Array]:
+    return lqr(problem.A.mean(0), problem.B.mean(0), problem.Q, problem.R)
+
+
+def nominal_rate(problem: Problem) -> float:
+    """The factor by which the slowest mode of the mean plant shrinks in one step under LQR."""
+    return float(np.abs(np.linalg.eigvals(problem.A.mean(0) + problem.B.mean(0) @ nominal_lqr(problem)[1])).max())
+
+
+def settling_steps(problem: Problem) -> int:
+    """A length of run in which most of the cost is incurred."""
+    return int(np.clip(5 / (1 - nominal_rate(problem)), 30, 300))
 
 
 def unobserved(A: Array, Q: Array) -> Array:

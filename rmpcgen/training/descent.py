@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from rmpcgen.records import Progress
 from rmpcgen.training.model import Batch, Core, predict
 
 Loss = Callable[[Core], Tensor]
@@ -60,11 +61,12 @@ class _Soap:
         layer.addmm_(left @ (left.T @ self.mean @ right).div_(self.square.sqrt().add_(1e-12)), right.T, alpha=-rate)
 
 
-def preconditioned_descent(core: Core, loss: Loss, steps: int, rate: float) -> Core:
+def preconditioned_descent(core: Core, loss: Loss, steps: int, rate: float, stage: str, progress: Progress) -> Core:
     """The rate warms up and then falls in a line to zero."""
     core = [layer.clone().requires_grad_() for layer in core]
     states = [_Soap.start(layer) for layer in core]
     for step in range(steps):
+        progress(stage, step + 1, steps)
         gradients = torch.autograd.grad(loss(core), core)
         now = rate * min(1, (step + 1) / 100) * (1 - step / steps) * (1 - 0.99 ** (step + 1)) ** 0.5
         with torch.no_grad():

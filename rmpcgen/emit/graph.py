@@ -1,0 +1,89 @@
+"""NAME.onnx: the function NAME_net, with its scaling and clipping inside the graph."""
+
+from typing import Any
+
+import numpy as np
+from onnx import NodeProto, TensorProto, checker, helper, numpy_helper
+
+from rmpcgen.network import Anchor, Dense, Gain, Network, Polar
+from rmpcgen.network.operations import TINY
+from rmpcgen.problem.interface import Interface
+from rmpcgen.records import Array
+from rmpcgen.version import VERSION
+
+
+class _Graph:
+    def __init__(self) -> None:
+        self.nodes: list[NodeProto] = []
+        self.constants: list[TensorProto] = []
+
+    def _name(self, value: str | Array) -> str:
+        if isinstance(value, str):
+            return value
+        held = value.astype(np.int64 if value.dtype.kind == "i" else np.float32)
+        self.constants.append(numpy_helper.from_array(held, f"constant_{len(self.constants)}"))
+        return str(self.constants[-1].name)
+
+    def __call__(self, kind: str, *inputs: str | Array, **attributes: Any) -> str:
+        output = f"{kind.lower()}_{len(self.nodes)}"
+        self.nodes.append(helper.make_node(kind, [self._name(each) for each in inputs], [output], **attributes))
+        return output
+
+    def columns(self, value: str, which: Any) -> str:
+        return self("Gather", value, np.array(which), axis=1)
+
+    def clamp(self, value: str, low: str | Array, high: str | Array) -> str:
+        return self("Min", self("Max", value, low), high)
+
+
+def _polar(node: _Graph, polar: Polar, w: str) -> tuple[str, str]:
+    length = node("Sqrt", node("Add", node("ReduceSum", node("Mul", w, w), np.array([1])), np.array(TINY)))
+    d = node("Div", w, length)
+    features = node("Mul", *(node.columns(d, each) for each in polar.pairs))
+    if not len(polar.shape):
+        return features, w
+    share = node("Div", length, node("Add", length, polar.shape[:1]))
+    return node("Concat", features, share, node("Min", length, polar.shape[1:]), axis=1), node("Mul", d, share)
+
+
+def _move(node: _Graph, network: Network, z: str) -> str:
+    h = basis = z
+    for operation in network.operations:
+        match operation:
+            case Dense():
+                h = node("Gemm", h, operation.weight, *[operation.bias][: operation.bias.size])
+                h = node("Relu", h) if operation.relu else h
+            case Polar():
+                h, basis = _polar(node, operation, h)
+            case Gain():
+                gain = node("Reshape", h, np.array([0, operation.width, operation.n]))
+                products = node("Mul", gain, node("Unsqueeze", basis, np.array([1])))
+                h = node("ReduceSum", products, np.array([2]), keepdims=0)
+            case Anchor():
+                h = node("Mul", h, node("Sign", node("ReduceL1", z, axes=[1])))
+    return h
+
+
+def onnx_model(name: str, network: Network, io: Interface) -> bytes:
+    """The input `z` has a row for each state, and the output `u` a row for each move."""
+    node, nz, nr, nu = _Graph(), io.nz, len(io.r0), len(io.u_low)
+    measured = node.clamp(node.columns("z", range(nz)) if nr else "z", io.z_low, io.z_high)
+    deviation, rest = node("Sub", measured, io.origin[:nz]), node("Identity", io.origin[nz:])
+    if nr:
+        v = node.clamp(node("Sub", node.columns("z", range(nz, nz + nr)), io.r0), io.v_low, io.v_high)
+        deviation = node("Sub", deviation, node("MatMul", v, io.shift[:nz].T))
+        rest = node("Add", rest, node("MatMul", v, io.shift[nz:].T))
+    z = node("Div", deviation, io.scale[:nz])
+    move = _move(node, network, z) if network.operations else node("MatMul", z, np.zeros((nz, nu)))
+    u = node("Add", rest, node("Mul", move, io.scale[nz:]))
+    if len(io.du_low):
+        previous = node.columns(measured, range(nz - nu, nz))
+        u = node.clamp(u, node("Add", previous, io.du_low), node("Add", previous, io.du_high))
+    node.clamp(u, io.u_low, io.u_high)
+    node.nodes[-1].output[0] = "u"
+    ends = [[helper.make_tensor_value_info(key, TensorProto.FLOAT, ["batch", n])] for key, n in (("z", nz + nr), ("u", nu))]
+    graph = helper.make_graph(node.nodes, name, ends[0], ends[1], node.constants)
+    opset = [helper.make_opsetid("", 17)]
+    model = helper.make_model(graph, opset_imports=opset, ir_version=8, producer_name="rmpcgen", producer_version=VERSION)
+    checker.check_model(model, full_check=True)
+    return bytes(model.SerializeToString())

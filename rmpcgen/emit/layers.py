@@ -1,0 +1,81 @@
+"""Lay the network's weights out in the order in which a target's kernel reads them."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from rmpcgen.emit.tables import CTable, floats, integers
+from rmpcgen.network import Dense, Network
+from rmpcgen.network.integer import IntegerLayer, IntegerNetwork
+from rmpcgen.records import Array
+from rmpcgen.target import Kernel
+
+_LANES = 8  # the widest SIMD vector that the vector kernel uses
+_GATHERED = 4096  # from this many weights on, it pays that kernel to list the active inputs first
+
+
+@dataclass(frozen=True)
+class Layer:
+    """`blocks` groups of `block` outputs, padded with zeros. A group's weights lie input by input."""
+
+    index: int
+    inputs: int
+    width: int
+    block: int
+    blocks: int
+    after_relu: bool
+    relu: bool
+    vector: bool
+    paired: bool
+    ways: int  # the vector kernel sums this many inputs side by side, so that no sum waits for the one before
+    gathers: bool
+    shift: int
+    top: int | None
+
+    @property
+    def padded(self) -> int:
+        return self.block * self.blocks
+
+    @property
+    def rows(self) -> int:
+        return math.ceil(self.inputs / self.ways) * self.ways
+
+    def arrange(self, weight: Array, bias: Array) -> tuple[Array, Array]:
+        weight = np.pad(weight, ((0, self.rows - self.inputs), (0, self.padded - self.width)))
+        blocked = weight.reshape(self.rows, self.blocks, self.block).swapaxes(0, 1)
+        return blocked, np.pad(bias, (0, self.padded - self.width))
+
+
+def _plan(index: int, given: Dense | IntegerLayer, last: bool, kernel: Kernel) -> Layer:
+    inputs, width = given.weight.shape
+    is_float = isinstance(given, Dense)
+    vector, paired = kernel.style == "vector" and is_float, kernel.paired and is_float and width > 1
+    multiple, blocks = _LANES if vector else 1 + paired, math.ceil(width / kernel.block)
+    block = math.ceil(width / blocks / multiple) * multiple
+    gathers = vector and index > 0 and inputs * width >= _GATHERED and width > kernel.block
+    ways = {8: 4, 16: 2}.get(block, 1) if vector and index > 0 and not gathers else 1
+    shift, top = (0, None) if isinstance(given, Dense) else (given.shift, given.top)
+    return Layer(index, inputs, width, block, blocks, index > 0, not last, vector, paired, ways, gathers, shift, top)
+
+
+def core_layers(network: Network, integer: IntegerNetwork | None, kernel: Kernel) -> tuple[list[Layer], list[CTable]]:
+    """The ReLU core, and the tables of the whole network."""
+    core = integer.layers if integer else [layer for layer in network.layers if layer.bias.size]
+    layers = [_plan(i, each, i == len(core) - 1, kernel) for i, each in enumerate(core)]
+    tables = []
+    if integer:
+        front = integer.front
+        tables += [integers("FRONT", "real", front.matrix, 32, "The network.", front.shift)]
+        tables += [integers("SHAPE", "real", front.shape, 32)]
+    elif polar := network.polar:
+        tables += [floats("FRONT", network.layers[0].weight.T, "The network."), floats("SHAPE", polar.shape)]
+    for layer, given in zip(layers, core, strict=True):
+        weight, bias = layer.arrange(given.weight, given.bias)
+        names, note = (f"WEIGHTS_{layer.index}", f"BIASES_{layer.index}"), f"{layer.inputs} x {layer.width}"
+        if integer:
+            word = integer.front.word
+            tables += [integers(names[0], "word", weight, word, note), integers(names[1], "sum", bias, 2 * word)]
+        else:
+            tables += [floats(names[0], weight, note), floats(names[1], bias)]
+    return layers, [each for each in tables if each.values.size]

@@ -1,0 +1,58 @@
+"""The problem in words and physical units, for `check`, the header and the report."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rmpcgen.problem.record import Frame, Limits, Problem
+from rmpcgen.problem.setpoints import reach
+from rmpcgen.records import Array
+
+
+@dataclass(frozen=True)
+class Resolved:
+    """low <= centre + row @ (z, u) <= high in physical units, for z and u about the operating point."""
+
+    name: str
+    low: float
+    high: float
+    soft: bool
+    centre: float
+    row: Array
+
+    def __str__(self) -> str:
+        return f"{self.low:.7g} <= {self.name} <= {self.high:.7g}" + (" (soft)" if self.soft else "")
+
+
+def _resolve(limits: Limits, frame: Frame) -> list[Resolved]:
+    scale = frame.on_z_and_u(frame.scale)
+    rows = np.pad(limits.rows, ((0, 0), (0, len(scale) - limits.rows.shape[1]))) * limits.unit[:, None]
+    centre = rows / scale @ frame.on_z_and_u(frame.origin)
+    low, high = centre + limits.low * limits.unit, centre + limits.high * limits.unit
+    if tracking := frame.tracking:
+        moved = np.array([rows / scale @ frame.on_z_and_u(tracking.shift) * end for end in reach(tracking)])
+        low, high = low + moved.min(0).sum(1), high + moved.max(0).sum(1)
+    low, high = (np.where(np.abs(end) < 1e-12 * limits.unit, 0, end) for end in (low, high))
+    return [Resolved(*each) for each in zip(limits.names, low, high, limits.soft.tolist(), centre, rows, strict=True)]
+
+
+def resolved_limits(problem: Problem) -> list[Resolved]:
+    """The limits on moves, then those on states."""
+    return _resolve(problem.moves, problem.frame) + _resolve(problem.states, problem.frame)
+
+
+def listed(values: Array) -> str:
+    return "[" + ", ".join(f"{value:.6g}" for value in np.ravel(values)) + "]"
+
+
+def assumptions(problem: Problem) -> list[str]:
+    frame, nx = problem.frame, problem.frame.nx
+    error = problem.sensor[:nx] * frame.scale[:nx]
+    return [
+        "The plant is exactly x+ - x0 = A (x - x0) + B (u - u0) + E w, so the operating point is an equilibrium of "
+        f"every plant: x0 = {listed(frame.origin[:nx])}, u0 = {listed(frame.origin[nx:])}.",
+        "The disturbance w stays in its stated box." if len(problem.w_max) else "There is no disturbance.",
+        ("Each move is applied one sample late" if frame.delay else "Each move is applied at once, with no delay")
+        + (f"; a sample is {frame.dt:g} s." if frame.dt else "."),
+        f"States are measured to within {listed(error)}." if error.any() else "Every state is measured with no error.",
+    ]

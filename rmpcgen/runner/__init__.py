@@ -1,0 +1,1 @@
+"""Compile the emitted files for any target, and run batches of calls on them."""

@@ -1,0 +1,125 @@
+"""The three kinds of machine: this one through cffi, a board in an emulator, and CUDA."""
+
+import re
+import shutil
+import tempfile
+import weakref
+from pathlib import Path
+from typing import Any
+
+import cffi
+import numpy as np
+
+from rmpcgen.emit.render import render
+from rmpcgen.emit.source import context
+from rmpcgen.errors import CheckError, InputError
+from rmpcgen.records import Array
+from rmpcgen.runner.calls import Machine, Op, layout
+from rmpcgen.runner.tools import compile_c, execute
+from rmpcgen.store.record import Code
+from rmpcgen.target import Target
+
+
+def run_program(target: Target, program: Path) -> str:
+    return execute(target, *(part.replace("{program}", str(program)) for part in target.emulator))
+
+
+class _Compiled(Machine):
+    """It works on a private copy of the files, taken when it is made."""
+
+    def __init__(self, code: Code, folder: Path, target: Target, suffixes: tuple[str, ...] = ("c", "h")) -> None:
+        super().__init__(code)
+        self.target, self.scratch = target, Path(tempfile.mkdtemp(prefix="rmpcgen-"))
+        weakref.finalize(self, shutil.rmtree, self.scratch, ignore_errors=True)
+        (self.scratch / "emitted").mkdir()
+        for path in (folder / f"{code.name}.{suffix}" for suffix in suffixes):
+            if not path.is_file():
+                raise InputError(f"{path} is missing: `rmpcgen export` writes it again.")
+            shutil.copy(path, self.scratch / "emitted")
+        self.source = f'-DHARNESS_SOURCE="emitted/{code.name}.{suffixes[0]}"'
+
+    def harness(self, template: str, on_board: bool = False) -> Path:
+        values = context(self.code) | {"Op": Op, "call_bytes": layout(self.code).itemsize, "on_board": on_board}
+        (self.scratch / template).write_bytes(render(f"harness/{template}", **values))
+        return self.scratch / template
+
+    def open(self, library: Path, declarations: str) -> Any:
+        self.ffi = cffi.FFI()
+        self.ffi.cdef(declarations)
+        try:
+            return self.ffi.dlopen(str(library))
+        except OSError as error:
+            raise CheckError(f"The compiled controller does not load: {error}") from error
+
+
+class Native(_Compiled):
+    def __init__(self, code: Code, folder: Path, target: Target) -> None:
+        super().__init__(code, folder, target)
+        built, library = self.scratch / "harness.o", self.scratch / "harness.so"
+        compile_c(target, self.source, "-fPIC", "-c", self.harness("harness.c"), "-o", built)
+        # Linked without the flags, since -Ofast would switch this whole process to flush-to-zero.
+        execute(target, target.compiler, "-shared", built, "-o", library)
+        self.library = self.open(library, "void harness_run(long, void *);")
+
+    def run(self, calls: Array) -> Array:
+        calls = calls.copy()
+        self.library.harness_run(len(calls), self.ffi.from_buffer(calls.view(np.uint8)))
+        return calls
+
+
+class Board(_Compiled):
+    """The calls are linked into the program's flash, and the results come back as text. It also counts."""
+
+    def __init__(self, code: Code, folder: Path, target: Target) -> None:
+        super().__init__(code, folder, target)
+        compile_c(target, self.source, "-c", self.harness("harness.c", on_board=True), "-o", self.scratch / "harness.o")
+
+    def _run_script(self, calls: Array) -> Array:
+        target, script, program = self.target, self.scratch / "script.c", self.scratch / "program"
+        script.write_bytes(render("harness/script.c", words=[len(calls), *calls.view("<u4").tolist()]))
+        compile_c(target, self.scratch / "harness.o", script, *target.board, *target.libraries, "-o", program)
+        printed = run_program(target, program)
+        words = np.array([int(word, 16) for word in re.findall(r"#([0-9a-f]{8})", printed)], "<u4")
+        if words.nbytes != calls.nbytes:
+            done, rest = words.nbytes // calls.itemsize, re.sub(r".*#[0-9a-f]{8}.*\n", "", printed).strip()[-300:]
+            raise CheckError(f"The controller stopped on {target.name} after {done} of {len(calls)} calls. {rest}")
+        return words.view(calls.dtype)
+
+    def run(self, calls: Array) -> Array:
+        size = max(1, self.target.script_bytes // calls.itemsize)
+        return np.concatenate([self._run_script(calls[i : i + size].copy()) for i in range(0, len(calls), size)])
+
+
+class Cuda(_Compiled):
+    """The network and the step go through the kernels. The rest of the interface is the host's C."""
+
+    def __init__(self, code: Code, folder: Path, target: Target, host: Native, on_cpu: bool) -> None:
+        super().__init__(code, folder, target, ("cu", "cuh", "c", "h"))
+        self.host, library = host, self.scratch / "kernels.so"
+        if on_cpu:
+            command = ["c++", "-x", "c++", "-O2", "-fPIC", *target.board]
+        else:
+            command = [target.compiler, *target.flags, "-Xcompiler", "-fPIC"]
+        execute(target, *command, self.source, "-shared", self.harness("kernels.cu"), "-o", library)
+        self.library = self.open(
+            library,
+            "int harness_devices(void); const char *harness_nets(size_t, void *, void *);"
+            "const char *harness_steps(size_t, void *, void *, void *, void *);",
+        )
+        self.available = bool(self.library.harness_devices())
+
+    def _launch(self, function: Any, *arrays: Array) -> None:
+        if message := function(len(arrays[0]), *(self.ffi.from_buffer(each.view(np.uint8)) for each in arrays)):
+            raise CheckError(f"CUDA reports: {self.ffi.string(message).decode()}")
+
+    def run(self, calls: Array) -> Array:
+        done, nets, steps = calls.copy(), calls["code"] == Op.NET, calls["code"] == Op.STEP
+        done[~nets & ~steps] = self.host.run(calls[~nets & ~steps])
+        z, u = calls["x"][nets].copy(), calls["u"][nets].copy()
+        self._launch(self.library.harness_nets, z, u)
+        done["u"][nets], done["code"][nets] = u, 0
+        state, x, u = calls["state"][steps].copy(), calls["x"][steps, : self.code.problem.frame.nx].copy(), calls["u"][steps].copy()
+        status = np.zeros(len(x), np.int32)
+        self._launch(self.library.harness_steps, state, x, u, status)
+        done["state"][steps], done["u"][steps], done["code"][steps] = state, u, status
+        return done

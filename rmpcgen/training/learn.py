@@ -1,0 +1,60 @@
+"""From a course to a network, by the recipe and objective that the spec names."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+
+from rmpcgen.certificate.record import Guard
+from rmpcgen.errors import InputError
+from rmpcgen.network import Network
+from rmpcgen.spec import schema
+from rmpcgen.training.cost import train_on_cost
+from rmpcgen.training.recipes import Course, Fast, Paper
+from rmpcgen.training.search import Fits, Search, Trial
+
+
+@dataclass(frozen=True)
+class History:
+    """What the search tried, the ridge penalty that cross-validation chose, and the labels added on the way."""
+
+    trials: tuple[Trial, ...] = ()
+    penalty: float = 0.0
+    added_labels: int = 0
+
+
+def check_device(device: str) -> None:
+    try:
+        torch.zeros(1, dtype=torch.float64, device=device).cpu()
+    except (AssertionError, ImportError, RuntimeError, TypeError) as error:
+        cause = str(error).splitlines()[0][:200]
+        raise InputError(f'device is "{device}", which PyTorch cannot use here ({cause}): use "cpu".') from error
+
+
+@contextmanager
+def _repeatable(seed: int) -> Iterator[None]:
+    """One thread, since the order of a sum depends on how many share it. Small networks gain nothing from more."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(seed)
+            yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+def learn(course: Course, wanted: schema.Network, guard: Guard, fits: Fits, seed: int) -> tuple[Network, History]:
+    if wanted.hidden == []:
+        return Network(), History()
+    on_cost = wanted.objective == "cost"
+    with _repeatable(seed):
+        recipe = Paper(course) if wanted.recipe == "paper" else Fast(course, on_cost)
+        search = Search(recipe, fits)
+        if on_cost:
+            core = train_on_cost(recipe, recipe.fit(wanted.hidden or search.affordable(recipe.ladder()[1])), guard)
+        else:
+            core = search.given(wanted.hidden, wanted.recipe == "paper") if wanted.hidden else search.smallest()
+    history = History(tuple(search.trials), recipe.penalty, len(recipe.labels) - len(course.training))
+    return recipe.encoding.network(core), history

@@ -1,0 +1,175 @@
+"""Algorithm 1: the stages that both recipes share, and what each does in them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from rmpcgen.dataset import Dataset, Labeller
+from rmpcgen.goal import Goal
+from rmpcgen.network.pytorch import Law
+from rmpcgen.problem.interface import make_interface
+from rmpcgen.problem.lqr import settling_steps
+from rmpcgen.records import Progress
+from rmpcgen.spec.schema import Training
+from rmpcgen.teacher import Labels, Teacher, join
+from rmpcgen.training.descent import imitation_loss, momentum_descent, preconditioned_descent
+from rmpcgen.training.model import Core, Encoding, plain_encoding, polar_encoding, random_core, widths
+from rmpcgen.training.polish import polish
+from rmpcgen.training.ridge import fit_last_layer
+from rmpcgen.training.rollouts import Rollouts
+
+_POLISHED = 2400  # Levenberg-Marquardt costs the square of the parameter count, so past this it is left out
+
+
+@dataclass(frozen=True)
+class Course:
+    """All that training may see. The private and fresh sets are not in it."""
+
+    teacher: Teacher
+    training: Labels
+    validation: Labels
+    public: Labels
+    label: Labeller
+    goal: Goal
+    settings: Training
+    device: str
+    progress: Progress
+
+    @staticmethod
+    def sets(dataset: Dataset) -> tuple[Labels, Labels, Labels]:
+        return dataset.feasible("training"), dataset.feasible("validation"), dataset.feasible("public")
+
+
+class Recipe(ABC):
+    def __init__(self, course: Course, encoding: Encoding) -> None:
+        self.course, self.encoding, self.problem = course, encoding, course.teacher.problem
+        self.labels, self.batch, self.penalty = course.training, encoding.batch(course.training), 0.0
+        # Section 3.2: train toward a tightened eta. A promise about nearly all states needs more to spare.
+        self.tightening = 0.8 if course.goal.mu <= 0.99 else 0.45
+
+    def loads(self, core: Core, labels: Labels) -> torch.Tensor:
+        frame = self.problem.frame
+        u = Law(self.encoding.network(core), make_interface(frame))(torch.tensor(frame.net_input(labels.z)))
+        return torch.tensor(self.course.goal.loads(u.numpy() - frame.physical_u(labels.u))).nan_to_num(1e30)
+
+    def miss(self, core: Core, labels: Labels) -> float:
+        """At most one when Eq. 18 holds for the tightened eta, with a margin on mu too."""
+        return float(self.loads(core, labels).quantile(1 - 0.8 * (1 - self.course.goal.mu))) / self.tightening
+
+    def steps(self, count: int) -> int:
+        return max(1, round(count * self.course.settings.effort))
+
+    def fit(self, hidden: Sequence[int]) -> Core:
+        """Stage 1, a short descent and then the ridge solution for the last layer, and stage 2 from there."""
+        core, self.penalty = fit_last_layer(self.warm_up(random_core(hidden, self.batch)), self.batch)
+        return self.improve(core)
+
+    @abstractmethod
+    def ladder(self) -> list[list[int]]:
+        """The widths to try, smallest first."""
+
+    @abstractmethod
+    def warm_up(self, core: Core) -> Core: ...
+
+    @abstractmethod
+    def improve(self, core: Core) -> Core:
+        """Stage 2."""
+
+    @abstractmethod
+    def retry(self, core: Core) -> Core:
+        """What follows a failed public test."""
+
+
+class Paper(Recipe):
+    """A plain network from state to input, under momentum descent with dropout."""
+
+    def __init__(self, course: Course) -> None:
+        super().__init__(course, plain_encoding(course.training, course.device))
+
+    def ladder(self) -> list[list[int]]:
+        return [[width, 2 * width, width] for width in (16, 32, 64)]
+
+    def _descend(self, core: Core, share: float, dropout: float) -> Core:
+        given = self.course.settings
+        rate = share * (given.learning_rate or 0.3)
+        return momentum_descent(core, self.batch, self.steps(1000), rate, given.momentum, given.batch, self.penalty, dropout)
+
+    def warm_up(self, core: Core) -> Core:
+        return self._descend(fit_last_layer(core, self.batch)[0], 1, self.course.settings.dropout)
+
+    def improve(self, core: Core) -> Core:
+        """Dropout acts in the first third. The rate then falls, and the descent stops once mu is reached."""
+        rounds, best, least = 24, core, self.miss(core, self.course.validation)
+        for turn in range(rounds):
+            self.course.progress(f"Training {widths(core)}", turn, rounds)
+            if least <= 1 and self.miss(best, self.labels) <= 1:
+                break
+            core = self._descend(core, min(1, 1.5 * (1 - turn / rounds)), self.course.settings.dropout * (turn < rounds / 3))
+            for trial in (core, fit_last_layer(core, self.batch)[0])[: 1 + (turn % 8 == 7)]:
+                if (miss := self.miss(trial, self.course.validation)) < least:
+                    best, least = trial, miss
+        self.course.progress(f"Training {widths(core)}", rounds, rounds)
+        return best
+
+    def retry(self, core: Core) -> Core:
+        return self.improve(core)
+
+
+class Fast(Recipe):
+    """A gain from the state's direction and length, under second-order steps, with more labels where they help."""
+
+    def __init__(self, course: Course, on_cost: bool) -> None:
+        # A network that may leave the teacher needs the state's length even where the teacher does not.
+        homogeneous = not (on_cost or course.training.limited.any())
+        super().__init__(course, polar_encoding(course.teacher, course.training, course.device, homogeneous))
+        self.dimension = self.problem.n - homogeneous
+        aim = self.tightening * course.goal.eta / self.problem.frame.scale[self.problem.frame.nx :]
+        self.tolerance = torch.tensor(aim, device=course.device) / self.encoding.move_size
+
+    def ladder(self) -> list[list[int]]:
+        if self.dimension <= 1:
+            return [[width] for width in (8, 16, 32, 64, 110, 180, 280)]
+        if self.dimension <= 4:
+            return [[12, 12], [20, 20], [20, 20, 20], [32, 32, 32], [48, 48, 48], [72, 72, 72]]
+        return [[32, 32], [48, 48, 48], [80, 80, 80], [128, 128, 128]]
+
+    def _descend(self, core: Core, steps: int) -> Core:
+        rate = self.course.settings.learning_rate or (0.005 if max(widths(core)) <= 48 else 0.003)
+        loss, stage = imitation_loss(self.batch, self.tolerance), f"Training {widths(core)}"
+        return preconditioned_descent(core, loss, self.steps(steps), rate, stage, self.course.progress)
+
+    def _polish(self, core: Core) -> Core:
+        size = sum(layer.numel() for layer in core)
+        if size > (_POLISHED if self.dimension <= 2 else 0) or self.miss(core, self.course.validation) < 0.5:
+            return core
+        self.course.progress(f"Polishing {widths(core)}", 0, 1)
+        polished = polish(core, self.batch, self.tolerance, self.steps(6), max(2000, 4 * size))
+        self.course.progress(f"Polishing {widths(core)}", 1, 1)
+        return min(core, polished, key=lambda each: self.miss(each, self.course.validation))
+
+    def warm_up(self, core: Core) -> Core:
+        return self._descend(core, 500)
+
+    def improve(self, core: Core) -> Core:
+        if self.dimension <= 1 and len(core) == 2:
+            return self._polish(core if self.miss(core, self.course.validation) < 20 else self._descend(core, 1500))
+        return self._polish(self._descend(core, 5000 if self.dimension <= 4 else 8000))
+
+    def retry(self, core: Core) -> Core:
+        """Label more states: about those with the largest errors, and along closed-loop trajectories."""
+        problem, known = self.problem, join(self.labels, self.course.validation)
+        count = len(self.course.training) // 12 + 8
+        near = known.z[torch.multinomial(self.loads(core, known) ** 2 + 1e-30, count, replacement=True).numpy()]
+        spacing = (problem.region_max - problem.region_min) / len(known) ** (1 / problem.n)
+        near = np.clip(near + spacing * torch.randn(near.shape).numpy() / 2, problem.region_min, problem.region_max)
+        loop, steps = Rollouts(problem, self.encoding), settling_steps(problem) // 2
+        starts = loop.tensor(known.z[torch.randint(len(known), (count,)).numpy()])
+        states = loop.run(core, starts, loop.plants(steps, count))[0]
+        passed = states[(1 + (steps - 1) * torch.rand(count) ** 2).long(), torch.arange(count)].double().cpu().numpy()
+        more = self.course.label(np.vstack([near, passed]), "Labelling where the network errs")
+        self.labels = join(self.labels, more[more.solved])
+        self.batch = self.encoding.batch(self.labels)
+        return self.improve(core)

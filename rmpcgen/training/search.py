@@ -1,0 +1,98 @@
+"""Find a small symmetrical network that passes the public test, with a bounded effort."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+
+from rmpcgen.errors import CheckError
+from rmpcgen.network import Network
+from rmpcgen.training.model import Core, activations, random_core, widths
+from rmpcgen.training.pruning import prune
+from rmpcgen.training.recipes import Recipe
+
+Fits = Callable[[Network], bool]
+"""Whether a controller with this network stays inside the budget."""
+
+_PRUNINGS = 3
+_KEPT = 0.75  # of each layer's units, by one pruning
+
+
+@dataclass(frozen=True)
+class Trial:
+    """`miss` is the public set's error at mu, over the tightened eta. At most one passes."""
+
+    hidden: list[int]
+    miss: float
+
+
+def _narrower(hidden: list[int], share: float) -> list[int]:
+    return [max(1, int(width * share)) for width in hidden]
+
+
+def _size(hidden: list[int]) -> int:
+    return sum(a * b for a, b in zip([8, *hidden], [*hidden, 2], strict=True))
+
+
+class Search:
+    def __init__(self, recipe: Recipe, fits: Fits) -> None:
+        self.recipe, self.fits = recipe, fits
+        self.trials: list[Trial] = []
+
+    def _test(self, core: Core) -> float:
+        return self.recipe.miss(core, self.recipe.course.public)
+
+    def _note(self, core: Core) -> float:
+        self.trials.append(Trial(widths(core), self._test(core)))
+        return self.trials[-1].miss
+
+    def _train(self, hidden: list[int], retries: int) -> Core:
+        core = self.recipe.fit(hidden)
+        for turn in range(retries):
+            # The first retry is always made: it brings the states that trajectories visit.
+            if self._test(core) <= 1 and (turn or self.trials):
+                break
+            core = min(self.recipe.retry(core), core, key=lambda each: max(1, self._test(each)))
+        return core
+
+    def affordable(self, hidden: list[int]) -> list[int]:
+        """The widest of this shape that is inside the budget, judged with random weights."""
+        while True:
+            core = random_core(hidden, self.recipe.batch)
+            if self.fits(self.recipe.encoding.network([*core[:-1], 0.1 * torch.randn_like(core[-1])])):
+                return hidden
+            if max(hidden) == 1:
+                raise CheckError("No network fits in [budget] beside the guard: raise it, or set network.hidden = [].")
+            hidden = _narrower(hidden, 0.85)
+
+    def _pruned(self, core: Core, hidden: list[int]) -> Core:
+        return self.recipe.improve(prune(core, self.recipe.batch, hidden))
+
+    def given(self, hidden: list[int], drop_dead: bool) -> Core:
+        core = self._train(hidden, retries=2)
+        if drop_dead:
+            alive = [max(1, int(h.any(0).sum())) for h in activations(core, self.recipe.batch.features[::2])[1:]]
+            core = prune(core, self.recipe.batch, [max(pair) for pair in zip(alive, alive[::-1], strict=True)])
+        self._note(core)
+        return core
+
+    def smallest(self) -> Core:
+        """Climb the ladder until the test is passed, then prune while it still is."""
+        ladder, found = self.recipe.ladder(), []
+        while ladder:
+            hidden = self.affordable(ladder[0])
+            found.append(self._train(hidden, retries=1))
+            if (miss := self._note(found[-1])) <= 1 or hidden != ladder[0]:
+                break
+            # Errors fall about in proportion to the size at best, so rungs that cannot close the gap are skipped.
+            ladder = [rung for rung in ladder[1:] if _size(rung) >= min(miss, 4) * _size(hidden) or rung == ladder[-1]]
+        core = min(found, key=self._test)
+        for _ in range(_PRUNINGS):
+            if self._test(core) > 0.6 or max(widths(core)) <= 4:
+                break
+            if self._note(smaller := self._pruned(core, _narrower(widths(core), _KEPT))) > 1:
+                break
+            core = smaller
+        while max(widths(core)) > 1 and not self.fits(self.recipe.encoding.network(core)):
+            self._note(core := self._pruned(core, _narrower(widths(core), 0.9)))
+        return core

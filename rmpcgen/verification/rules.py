@@ -1,0 +1,208 @@
+"""The guard's rules, as a check on single calls of the compiled code. It works in doubles, from the stored constants.
+
+Each call carries the controller's state before and after, so calls are judged one by one. Near a threshold either
+branch is right.
+"""
+
+import numpy as np
+
+from rmpcgen.network.integer import counts, integer_law, quantum
+from rmpcgen.network.pytorch import evaluate
+from rmpcgen.problem.interface import EPS
+from rmpcgen.records import Array
+from rmpcgen.runner.calls import Answer, Op
+from rmpcgen.store.record import Code
+
+
+def expected_net(code: Code, given: Array) -> tuple[Array, Array]:
+    """NAME_net at finite inputs, and how far the compiled code may lie from that."""
+    io = code.guard.interface
+    if not code.fixed:
+        return evaluate(code.network, io, given)
+    inputs, moves = quantum(io)
+    u = integer_law(code.integer, io, counts(given, inputs)).astype(np.float32) * moves
+    return u, np.zeros_like(u)
+
+
+class _Calls:
+    """Calls in working units."""
+
+    def __init__(self, code: Code, before: Array, after: Array) -> None:
+        self.code, self.guard, self.before, self.after = code, code.guard, before, after
+        self.io = io = code.guard.interface
+        self.nx, self.nz, self.unit = code.problem.frame.nx, io.nz, io.arithmetic.unit
+        self.relative = 4 * (io.nz + len(io.u_low) + 4) * EPS  # generous, for any one computed quantity
+        held = io.arithmetic.unit if code.fixed else 1
+        self.old, self.new = ({key: each["state"][key] * np.float64(held) for key in each.dtype["state"].names} for each in (before, after))
+        self.status, self.u = after["code"], after["u"] / io.unit[io.nz :]
+
+    def taken(self, values: Array, unit: Array) -> Array:
+        values = np.nan_to_num(values[:, : len(unit)].astype(float))
+        return counts(values, unit * self.unit) * self.unit if self.code.fixed else values
+
+    def close(self, found: Array, wanted: Array, slack: Array | float = 0) -> Array:
+        within = np.abs(found - wanted) <= slack + 4 * EPS * np.abs(wanted) + 2 * self.unit
+        return np.asarray(within.reshape(len(found), -1).all(1))
+
+    def clip(self, u: Array) -> Array:
+        io, previous = self.io, self.old["previous"]
+        return np.asarray((u.clip(previous + io.du_low, previous + io.du_high) if len(io.du_low) else u).clip(io.u_low, io.u_high))
+
+
+class _Steps(_Calls):
+    def __init__(self, code: Code, before: Array, after: Array) -> None:
+        super().__init__(code, before, after)
+        io = self.io
+        x = self.taken(before["x"], io.unit[: self.nx]).clip(io.z_low[: self.nx], io.z_high[: self.nx])
+        self.measured, self.finite = np.hstack([x, self.old["previous"]]), np.isfinite(before["x"][:, : self.nx]).all(1)
+        self.rest = io.origin + self.new["v"] @ io.shift.T
+        self.blur = self._blur(self.new["v"])
+        self.z = self._centred(self.new["v"])
+        self.t, self.dt = self._values(self.z, self.blur[:, : self.nz])
+
+    def _blur(self, v: Array) -> Array:
+        """What the centring may round away, for each entry of y."""
+        size = np.abs(self.io.origin) + np.abs(v) @ np.abs(self.io.shift).T
+        return np.asarray(self.relative * size / self.io.scale + 2 * self.unit)
+
+    def _centred(self, v: Array) -> Array:
+        return np.asarray((self.measured - (self.io.origin + v @ self.io.shift.T)[:, : self.nz]) / self.io.scale[: self.nz])
+
+    def _values(self, z: Array, blur: Array) -> tuple[Array, Array]:
+        L = self.guard.table.L
+        t = self.guard.table.values(z)
+        return t, (self.relative * np.abs(z) + blur) @ np.linalg.norm(L, axis=1).T + 4 * self.nz * self.unit
+
+    def _proposal(self) -> tuple[Array, Array, Array, Array]:
+        """The clipped move on offer, its error, whether there is one, and whether clipping changed it."""
+        io, by_caller, u_unit = self.io, self.before["code"] == Op.GUARD, self.io.unit[self.nz :]
+        if self.code.fixed:
+            given = np.rint(np.hstack([self.measured, io.r0 + self.new["v"]]) / self.unit).astype(np.int64)
+            net, error = integer_law(self.code.integer, io, given) * self.unit, np.zeros_like(self.u)
+        else:
+            net, error = evaluate(self.code.network, io, np.hstack([self.measured, io.r0 + self.new["v"]]))
+        raw = self.taken(self.before["u"], u_unit)
+        offered = np.where(by_caller, np.isfinite(self.before["u"]).all(1), bool(self.code.network.operations))
+        u = np.where(by_caller[:, None], self.clip(raw), net)
+        rounded = 4 * EPS * np.abs(self.old["previous"]) if len(io.du_low) else 0
+        return u, np.where(by_caller[:, None], 0, error) + rounded, offered, by_caller & (u != raw).any(1)
+
+    def _margin(self, u: Array, error: Array, usable: Array, strict: Array, in_core: Array) -> tuple[Array, Array]:
+        """Whether the move surely passes the guard's test, and whether it may."""
+        guard, nz, scale = self.guard, self.nz, self.io.scale[self.nz :]
+        y = np.hstack([self.z, (u - self.rest[:, nz:]) / scale])
+        dy = self.blur + self.relative * np.abs(y) + np.pad(error / scale, ((0, 0), (nz, 0)))
+        room = np.where(in_core, 0, self.new["budget"])[:, None].clip(guard.core, guard.table.size)
+        room = room - guard.delta - (np.abs(y) @ guard.spread)[:, None]
+        binding = strict[:, None] | (np.arange(len(guard.rows)) < guard.hard_rows)
+        found = []
+        for sign in (1, -1):
+            fits, holds = usable.copy(), np.ones(len(y), bool)
+            for AB in guard.AB:
+                z, dz = y @ AB.T, dy @ np.abs(AB).T + self.unit
+                t, dt = self._values(z, dz)
+                fits &= t + sign * dt <= room
+                value, slack = z @ guard.rows.T, sign * (dz @ np.abs(guard.rows).T + self.unit)
+                holds &= (~binding | (guard.row_low <= value - slack) & (value + slack <= guard.row_high)).all(1)
+            if len(guard.move_low):
+                low, high = y[:, nz:] - sign * dy[:, nz:], y[:, nz:] + sign * dy[:, nz:]
+                holds &= ~strict | ((guard.move_low <= low) & (high <= guard.move_high)).all(1)
+            found.append(holds & fits.any(1))
+        return found[0], found[1]
+
+    def _budget(self, W: Array, dW: Array) -> Array:
+        old, new, rate = self.old["budget"], self.new["budget"], self.guard.rate[0]
+        kept, reset = (W + dW < old) & (old < 1.41 * (W - dW)), (old < W - dW) | (old > 1.501 * (W + dW))
+        within = (rate * np.where(reset, 1.41, 1) * (W - dW) <= new + self.unit) & (new <= 1.501 * (W + dW))
+        return np.asarray(within & (~kept | self.close(new, rate * old)))
+
+    def _setpoint(self) -> Array:
+        """v stays in range. From a certified state it moves only toward its goal, and only where there is room."""
+        io, steering, old, new, table = self.io, self.guard.steering, self.old, self.new, self.guard.table
+        assert steering
+        goal, room = (old["r"] + old["integral"]).clip(io.v_low, io.v_high), np.sqrt(steering.room_squared)
+        (t0, dt0), (t1, dt1) = (self._values(self._centred(v), self._blur(v)[:, : self.nz]) for v in (old["v"], goal))
+        was_certified, could_arrive = (t0 + dt0 < table.size).any(1), ((t1 + dt1)[:, : table.hard] < room).any(1)
+        roomy, stayed = ((self.t - self.dt)[:, : table.hard] <= room).any(1), (new["v"] == old["v"]).all(1)
+        toward = self.close(new["v"], new["v"].clip(np.minimum(old["v"], goal), np.maximum(old["v"], goal)))
+        error = old["r"] - new["v"] - self.z @ steering.output.T
+        wound = (old["integral"] + steering.integral_gain * error).clip(-steering.headroom, steering.headroom)
+        slack = self.relative * (np.abs(old["r"]) + steering.headroom + np.abs(error)) + self.blur[:, : self.nz] @ np.abs(steering.output).T
+        integrated = self.close(new["integral"], wound, slack)
+        arrived = self.close(new["v"], goal)
+        return np.asarray(
+            ((io.v_low <= new["v"]) & (new["v"] <= io.v_high) & (new["r"] == old["r"])).all(1)
+            & (~was_certified | stayed | (roomy & toward))
+            & np.where(could_arrive, arrived & integrated, (arrived & integrated) | (new["integral"] == old["integral"]).all(1))
+        )
+
+    def judge(self) -> tuple[dict[str, Array], Array]:
+        """Whether each rule holds for each call, and which calls lie clear of every threshold."""
+        guard, table, frame, t, dt, status = self.guard, self.guard.table, self.code.problem.frame, self.t, self.dt, self.status
+        holds, hard = t <= table.size, np.arange(len(table)) < table.hard
+        strict = (holds & hard).any(1)
+        usable = hard | ~strict[:, None]
+        cores = usable & (t <= guard.core)
+        in_core, inside = cores.any(1), holds.any(1)
+        clear = self.finite & ~((np.abs(t - table.size) <= dt) | (np.abs(t - guard.core) <= dt)).any(1)
+        among = np.where(in_core[:, None], cores, usable & holds)
+        W, dW = np.where(among, t, 1e30).min(1), (dt * among).max(1)
+
+        offer, error, offered, changed = self._proposal()
+        surely, maybe = (each & offered & inside for each in self._margin(offer, error, usable, strict, in_core))
+        scale, dz = self.io.scale[self.nz :], self.blur[:, : self.nz] + self.relative * np.abs(self.z)
+        fell_back = np.zeros(len(t), bool)
+        for k, F in enumerate(table.F):
+            slack = (dz @ np.abs(F).T + self.blur[:, self.nz :]) * scale
+            right = self.close(self.u, self.clip(self.rest[:, self.nz :] + self.z @ F.T * scale), slack)
+            fell_back |= right & (~inside | (among[:, k] & (t[:, k] - dt[:, k] <= W + dW)))
+        replaced = np.where(inside, np.where(strict, Answer.FALLBACK, Answer.SOFTENED), Answer.OUTSIDE)
+        unchanged = ~changed | self.close(offer, self.taken(self.before["u"], self.io.unit[self.nz :]), error)
+        at_rate_limit = bool(len(self.io.du_low)) & (self.before["code"] == Op.GUARD)
+        reported = np.where(strict, np.where(status == Answer.OK, unchanged, (status == Answer.FALLBACK) & (changed | at_rate_limit)), status == replaced)
+        accepted = maybe & self.close(self.u, offer, error + self.blur[:, self.nz :] * scale) & reported
+
+        u, change = self.after["u"].astype(float), (self.u - self.old["previous"]) * self.io.unit[self.nz :] if frame.remembers else 0 * self.u
+        coasted = (status == Answer.BAD_INPUT) & self.close(self.u, self.clip(self.io.origin[self.nz :] + 0 * self.u))
+        frozen = (self.new["integral"] == self.old["integral"]).all(1)
+        rules = {
+            "u is inside the hard input limits": ((frame.u_min <= u) & (u <= frame.u_max)).all(1),
+            "u is inside the rate limits": ((frame.du_min <= change) & (change <= frame.du_max)).all(1),
+            "a state that is not finite gives BAD_INPUT": np.where(self.finite, status < Answer.BAD_INPUT, coasted & frozen),
+            "the move is remembered": self.close(self.new["previous"], self.u[:, : self.nz - self.nx]),
+            "a safe move is kept, and any other is replaced": ~clear | accepted | (~surely & fell_back & (status == replaced)),
+            "the budget falls": ~clear | np.where(inside, self._budget(W, dW), self.new["budget"] == 0),
+        }
+        if guard.steering:
+            rules["the applied setpoint follows safely"] = ~self.finite | self._setpoint()
+        return rules, clear
+
+
+def _settings(calls: _Calls) -> dict[str, Array]:
+    """The rules of init, set_input and set_reference."""
+    io, old, new, op, steering = calls.io, calls.old, calls.new, calls.before["code"], calls.guard.steering
+    width = calls.nz - calls.nx
+    given = calls.taken(calls.before["u"], io.unit[calls.nz :]).clip(io.u_low, io.u_high)[:, :width]
+    kept = np.where(np.isfinite(calls.before["u"]).all(1, keepdims=True), given, old["previous"])
+    cleared = ~np.column_stack([new[key] for key in ("budget", "r", "v", "integral")]).any(1)
+    rules = {
+        "init starts at the operating point": (op != Op.INIT) | (cleared & (new["previous"] == io.origin[calls.nz :][:width]).all(1)),
+        "set_input takes a finite input, clamped": (op != Op.SET_INPUT) | calls.close(new["previous"], kept),
+    }
+    if steering:
+        finite = np.isfinite(calls.before["x"][:, : len(io.r0)]).all(1)
+        wanted = calls.taken(calls.before["x"], io.r_unit) - io.r0
+        r = wanted.clip(steering.r_low, steering.r_high)
+        said = np.where(finite, np.where((r == wanted).all(1), Answer.OK, Answer.OUTSIDE), Answer.BAD_INPUT)
+        right = calls.close(new["r"], np.where(finite[:, None], r, old["r"])) & (calls.status == said)
+        rules["set_reference takes a finite setpoint, clamped"] = (op != Op.SET_REFERENCE) | right
+    return rules
+
+
+def broken_rules(code: Code, before: Array, after: Array) -> tuple[list[tuple[str, Array]], int]:
+    """Each rule that is broken, with the first call that breaks it, and how many steps were clear of all thresholds."""
+    steps = np.isin(before["code"], [Op.STEP, Op.GUARD])
+    with np.errstate(all="ignore"):
+        rules, clear = _Steps(code, before[steps], after[steps]).judge()
+        parts = (rules, before[steps]), (_settings(_Calls(code, before, after)), before)
+    return [(rule, calls[held.argmin()]) for each, calls in parts for rule, held in each.items() if not held.all()], int(clear.sum())

@@ -1,0 +1,39 @@
+"""States to try the controller at."""
+
+import numpy as np
+
+from rmpcgen.certificate import Table
+from rmpcgen.dataset import uniform
+from rmpcgen.problem import Problem
+from rmpcgen.records import Array
+
+
+def on_edge(table: Table, z: Array) -> Array:
+    """Each state, moved along its ray to just inside the edge of the certified region."""
+    return np.asarray(z * (1 - 1e-4) * (table.size / table.values(z)).max(1, keepdims=True))
+
+
+def certified_states(problem: Problem, table: Table, count: int, rng: np.random.Generator) -> Array:
+    """Uniform draws from the part of the region that is certified, filled up with others that are pulled into it."""
+    z = uniform(problem, 4 * count, rng)
+    inside = table.holds(z).any(1) & problem.within_limits(z)
+    return np.vstack([z[inside], on_edge(table, z[~inside]) * rng.uniform(0.5, 1, ((~inside).sum(), 1))])[:count]
+
+
+def probes(problem: Problem, table: Table, count: int, rng: np.random.Generator) -> dict[str, Array]:
+    """Inputs of NAME_net, by kind."""
+    frame, z = problem.frame, uniform(problem, count, rng)
+    few, ends = z[: count // 3], rng.integers(3, size=(count // 6, problem.n))
+    faces = np.choose(ends, [problem.region_min, problem.region_max, z[: len(ends)]])
+    scaled = {
+        "random": z,
+        "boundary": np.vstack([faces, on_edge(table, few[: count // 6])]),
+        "saturating": few * 10 ** rng.uniform(0.3, 4, (len(few), 1)),
+        "tiny": np.vstack([0 * z[:1], few * 10 ** -(44 * rng.random((len(few), 1)) ** 3)]),
+    }
+    given = {kind: frame.net_input(each) for kind, each in scaled.items()}
+    if tracking := frame.tracking:
+        for each in given.values():
+            v = rng.uniform(tracking.r_min, tracking.r_max, (len(each[1::2]), frame.nr)) - tracking.r0
+            each[1::2] += np.hstack([v @ tracking.shift[: frame.nz].T, v])
+    return {kind: each.astype(np.float32).astype(float) for kind, each in given.items()}
