@@ -14,6 +14,7 @@ from rmpcgen.teacher import Labels, Status
 from rmpcgen.teacher.workers import entries
 
 BENCHMARK_DENSITY = 1e8  # rho_o of Section 3.3
+LEAST_FEASIBLE = 0.01  # of the region
 _COARSEST = 24  # with fewer points along an axis, a grid wastes them; low-discrepancy points take over
 _MOST_WASTE = 12  # at most this many states are tried for each feasible one that is wanted
 
@@ -73,10 +74,16 @@ def make_dataset(problem: Problem, label: Labeller, samples: int | None, seed: i
     samples = samples or default_samples(problem)
     rng, span = np.random.default_rng([seed, 1]), problem.region_max - problem.region_min
     share = label(uniform(problem, 200, rng), "Probing the region").solved.mean()
-    if share < 0.01:
+    if share < LEAST_FEASIBLE:
         raise CheckError(f"Only {share:.1%} of the region is feasible: shrink region.x_max. `rmpcgen check` says why.")
     tested = min(5000, samples // 2)
-    counts = {"training": samples, "validation": samples // 8, "public": samples // 2, "private": tested, "fresh": tested}
+    counts = {
+        "training": samples,
+        "validation": samples // 8,
+        "public": samples // 2,
+        "private": tested,
+        "fresh": tested,
+    }
     physical = span * problem.frame.scale[: problem.n]
     sets, layouts, taken = {}, [], [0]
     for name, wanted in counts.items():

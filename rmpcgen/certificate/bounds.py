@@ -72,7 +72,9 @@ def slip(problem: Problem, io: Interface, AB: Array) -> Slip:
     model = problem.remainder + np.abs(AB - problem.AB).max(0)
     constant = size @ offset + problem.remainder[:, :n] @ problem.sensor + problem.noise + offset[:n]
     constant = constant + rounding * np.abs(generators).sum(2).max(0) + io.arithmetic.unit
-    return Slip(generators, noisy.shape[1], SLACK * (model + rounding * size), SLACK * (model + own * size), SLACK * constant)
+    return Slip(
+        generators, noisy.shape[1], SLACK * (model + rounding * size), SLACK * (model + own * size), SLACK * constant
+    )
 
 
 def _farthest_corner(generators: Array) -> float:
@@ -114,7 +116,9 @@ def _clip_rows(problem: Problem, io: Interface) -> Array:
         rounding = 2 * EPS * np.maximum(-io.u_low, io.u_high)
         rooms.append(np.minimum(io.du_high, -io.du_low) - rounding)
         rows.append(eye[n:] - eye[n - problem.m : n])
-    return np.vstack([row * (io.scale[n:] / np.maximum(room, 1e-30))[:, None] for row, room in zip(rows, rooms, strict=True)])
+    return np.vstack(
+        [row * (io.scale[n:] / np.maximum(room, 1e-30))[:, None] for row, room in zip(rows, rooms, strict=True)]
+    )
 
 
 def bounds(problem: Problem, io: Interface, table: Table, AB: Array) -> Bounds:
@@ -133,7 +137,9 @@ def bounds(problem: Problem, io: Interface, table: Table, AB: Array) -> Bounds:
     gain_error = np.zeros_like(reaches)
     gain_error[:, n:] = (dot_error(io, n) + 2 * converted) * np.einsum("kij,kj->ki", np.abs(table.F), reaches[:, :n])
     through_B = columns @ np.abs(AB).max(0) * (np.arange(n + problem.m) >= n)
-    contraction = np.array([np.linalg.norm(L @ AB @ each, 2, axis=(1, 2)).max() for L, each in zip(table.L, lifted, strict=True)])
+    contraction = np.array(
+        [np.linalg.norm(L @ AB @ each, 2, axis=(1, 2)).max() for L, each in zip(table.L, lifted, strict=True)]
+    )
     rho = contraction + SLACK * ((columns @ found.own_relative * reaches).sum(1) + (through_B * gain_error).sum(1))
     rho = rho * stretch * (1 + dot_error(io, n + 4) + 1e-12)
     own_delta = delta + SLACK * 2 * (through_B + spread) @ offset + floor
@@ -147,4 +153,6 @@ def bounds(problem: Problem, io: Interface, table: Table, AB: Array) -> Bounds:
 
     state_load = np.max([load(problem.states.rows @ vertex) for vertex in AB], axis=0)
     state_load += row_margin(problem.states.rows, found, extent)
-    return Bounds(delta, spread, rho, own_delta, extent, load(problem.moves.rows), state_load, load(_clip_rows(problem, io)))
+    return Bounds(
+        delta, spread, rho, own_delta, extent, load(problem.moves.rows), state_load, load(_clip_rows(problem, io))
+    )

@@ -33,7 +33,9 @@ def _conditions(problem: Problem, guard: Guard) -> dict[str, Array | bool]:
         "the budget falls": bool(0 < rate < 1),
         "the gain contracts faster than the budget": found.rho < rate,
         "the core absorbs disturbance and rounding": cores(found, rate) ** 2 <= guard.core_squared,
-        "the core lies inside the ellipsoid": (guard.core > 0) & (guard.core < table.size) & (table.size <= LARGEST_SIZE),
+        "the core lies inside the ellipsoid": (guard.core > 0)
+        & (guard.core < table.size)
+        & (table.size <= LARGEST_SIZE),
         "the gain keeps the limits": within_limits(problem, table, found),
         "the margin on a proposed move covers disturbance and rounding": (guard.delta >= found.delta)
         & (guard.spread >= found.spread).all(1),

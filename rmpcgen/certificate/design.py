@@ -84,7 +84,9 @@ def _requests(at: Coordinates, z: Array, beta: Array, rng: np.random.Generator) 
         widenings.append(beta[near].max())
     shapes = np.array(moments)
     through = Request(1.01 * z[picked, :, None], np.where(beta[picked] > 1, 1.1 * beta[picked], 1))
-    round_ = Request(shapes * rng.uniform(1, 2, (_BATCH, 1, 1)), np.where(np.array(widenings) > 1, 1.1 * np.array(widenings), 1))
+    round_ = Request(
+        shapes * rng.uniform(1, 2, (_BATCH, 1, 1)), np.where(np.array(widenings) > 1, 1.1 * np.array(widenings), 1)
+    )
     return [through, round_, replace(round_, widest=True, beta=np.where(np.arange(_BATCH) == 0, 1, round_.beta))]
 
 
@@ -98,7 +100,11 @@ def _no_certificate(at: Coordinates, probe: list[Request]) -> CheckError:
         return _sound_candidates(replace(at, problem=replace(problem, D=D)), probe, _SHARES[-1])[0].hard > 0
 
     if not len(problem.w_max) or not works(0):
-        causes = "sensor.x_error, the range in [tracking] or the ranges of the plant" if _disturbed(problem) else "the ranges of the plant"
+        causes = (
+            "sensor.x_error, the range in [tracking] or the ranges of the plant"
+            if _disturbed(problem)
+            else "the ranges of the plant"
+        )
         return CheckError(
             f"No certificate exists: no ellipsoid inside the limits contracts by more than errors and rounding add. "
             f"Reduce {causes}, or widen the limits."
@@ -119,16 +125,21 @@ def _probe(at: Coordinates, z: Array) -> list[Request]:
     return [Request(H, np.ones(_BATCH)), Request(H, np.ones(_BATCH), widest=True)]
 
 
+def first_candidates(at: Coordinates, z: Array) -> tuple[Table, Array, float]:
+    """Some sound ellipsoids, their cores, and the share of their contraction that the disturbance needed."""
+    probe = _probe(at, z)
+    for share in _SHARES if _disturbed(at.problem) else _SHARES[:1]:
+        pool, cores = _sound_candidates(at, probe, share)
+        if pool.hard:
+            return pool, cores, share
+    raise _no_certificate(at, probe)
+
+
 def design_table(teacher: Teacher, feasible: Labels, seed: int, progress: Progress = silent) -> Table:
     at, problem, rng = teacher.at, teacher.problem, np.random.default_rng([seed, 2])
     labels = feasible[rng.permutation(np.flatnonzero(feasible.z.any(1)))[:6000]]
-    probe = _probe(at, labels.z)
-    for share in _SHARES if _disturbed(problem) else _SHARES[:1]:
-        pool, cores = _sound_candidates(at, probe, share)
-        if pool.hard:
-            break
-    else:
-        raise _no_certificate(at, probe)
+    progress("Choosing the guard's table", 0, 1)
+    pool, cores, share = first_candidates(at, labels.z)
 
     # States on the way in matter for the cost. Those past a hard limit need not be covered.
     inner = labels.z[:1500] * np.exp(rng.uniform(-4, 0, (min(1500, len(labels)), 1)))
@@ -147,8 +158,12 @@ def design_table(teacher: Teacher, feasible: Labels, seed: int, progress: Progre
         missed = ~pool.take(np.array(chosen)).holds(z)[:, ~soft[chosen] | (turn % 2 == 0)].any(1)
         missed &= problem.within_limits(z) & ((beta == 1) | (turn % 2 == 0))
         wanted = missed if turn > 1 and missed.any() else np.ones(len(z), bool)
-        more, more_cores = _sound_candidates(at, _requests(at, z[wanted], beta[wanted], rng), _SHARES[turn % 3 == 2] if share == _SHARES[0] else share)
-        cores = np.concatenate([cores[: pool.hard], more_cores[: more.hard], cores[pool.hard :], more_cores[more.hard :]])
+        more, more_cores = _sound_candidates(
+            at, _requests(at, z[wanted], beta[wanted], rng), _SHARES[turn % 3 == 2] if share == _SHARES[0] else share
+        )
+        cores = np.concatenate(
+            [cores[: pool.hard], more_cores[: more.hard], cores[pool.hard :], more_cores[more.hard :]]
+        )
         pool = merge(pool, more)
     table = pool.take(np.array(chosen))
     unit = table.size.max() / (0.99 * LARGEST_SIZE)

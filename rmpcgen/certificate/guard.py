@@ -72,7 +72,9 @@ def move_bounds(problem: Problem, io: Interface) -> tuple[Array, Array]:
     n, limits = problem.n, problem.moves
     offset, relative = conversion_error(problem, io)
     ends = np.outer([-EXTENT, EXTENT], np.ones(problem.m))
-    for row, low, high in zip(*(part[limits.soft] for part in (limits.rows[:, n:], limits.low, limits.high)), strict=True):
+    for row, low, high in zip(
+        *(part[limits.soft] for part in (limits.rows[:, n:], limits.low, limits.high)), strict=True
+    ):
         j = row.argmax()
         ends[:, j] = np.clip(np.array([low, high]) / row[j], -EXTENT, EXTENT)
     ends = ends * (1 - 2 * relative - dot_error(io, 2)) + np.outer([1, -1], offset[n:])
@@ -93,7 +95,9 @@ def _steering(problem: Problem, io: Interface, table: Table, core: Array) -> Ste
         r_low=number.signal((tracking.r_min - tracking.r0 - slack) / io.r_unit, -1),
         r_high=number.signal((tracking.r_max - tracking.r0 + slack) / io.r_unit, 1),
         nearest=number.coefficients(np.linalg.pinv(widest @ io.shift[:n]) @ widest),
-        output=number.coefficients(np.pad(tracking.C, ((0, 0), (0, n - frame.nx))) * frame.scale[:n] / io.r_unit[:, None]),
+        output=number.coefficients(
+            np.pad(tracking.C, ((0, 0), (0, n - frame.nx))) * frame.scale[:n] / io.r_unit[:, None]
+        ),
         headroom=number.signal(tracking.headroom / io.r_unit),
         integral_gain=number.coefficients(np.array([tracking.integral_gain])),
     )

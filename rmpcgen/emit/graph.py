@@ -81,9 +81,13 @@ def onnx_model(name: str, network: Network, io: Interface) -> bytes:
         u = node.clamp(u, node("Add", previous, io.du_low), node("Add", previous, io.du_high))
     node.clamp(u, io.u_low, io.u_high)
     node.nodes[-1].output[0] = "u"
-    ends = [[helper.make_tensor_value_info(key, TensorProto.FLOAT, ["batch", n])] for key, n in (("z", nz + nr), ("u", nu))]
+    ends = [
+        [helper.make_tensor_value_info(key, TensorProto.FLOAT, ["batch", n])] for key, n in (("z", nz + nr), ("u", nu))
+    ]
     graph = helper.make_graph(node.nodes, name, ends[0], ends[1], node.constants)
     opset = [helper.make_opsetid("", 17)]
-    model = helper.make_model(graph, opset_imports=opset, ir_version=8, producer_name="rmpcgen", producer_version=VERSION)
+    model = helper.make_model(
+        graph, opset_imports=opset, ir_version=8, producer_name="rmpcgen", producer_version=VERSION
+    )
     checker.check_model(model, full_check=True)
     return bytes(model.SerializeToString())

@@ -49,7 +49,9 @@ def c_files(code: Code, cuda: bool = False) -> dict[str, bytes]:
         "setpoint_tries": SETPOINT_TRIES,
         "tiny": TINY,
     }
-    templates = {"h": "c/header.h", "c": "c/source.c"} | ({"cuh": "cuda/batch.cuh", "cu": "cuda/batch.cu"} if cuda else {})
+    templates = {"h": "c/header.h", "c": "c/source.c"} | (
+        {"cuh": "cuda/batch.cuh", "cu": "cuda/batch.cu"} if cuda else {}
+    )
     return {f"{code.name}.{suffix}": render(template, **values) for suffix, template in templates.items()}
 
 

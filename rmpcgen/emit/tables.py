@@ -62,7 +62,11 @@ class _Maker:
     def factors(self, name: str, values: Array, note: str = "", keep: Array | None = None) -> CTable:
         """`keep` packs each matrix, after the shift has been taken from whole rows."""
         shift, kept = self.number.shift(values), values if keep is None else values[:, keep]
-        return integers(name, "real", whole(kept, shift), 32, note, shift) if self.number.fixed else floats(name, kept, note)
+        return (
+            integers(name, "real", whole(kept, shift), 32, note, shift)
+            if self.number.fixed
+            else floats(name, kept, note)
+        )
 
 
 def guard_tables(guard: Guard) -> list[CTable]:

@@ -137,8 +137,9 @@ def _scaled_limits(spec: Spec, frame: Frame, limits: dict[str, Span]) -> tuple[L
     return scaled_limits(moves), scaled_limits(states)
 
 
-def assemble(spec: Spec) -> Problem:
-    family = read_family(spec)
+def assemble(spec: Spec, share: float = 1.0) -> Problem:
+    """`share` is how much of the plant's uncertainty to keep."""
+    family = read_family(spec) if share == 1 else read_family(spec).narrowed(share)
     n, m, point = family.n, family.m, spec.operating_point
     x0 = arrays.vector("operating_point.x", 0 if point.x is None else point.x, n, "state")
     u0 = arrays.vector("operating_point.u", 0 if point.u is None else point.u, m, "input")

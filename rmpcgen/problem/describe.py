@@ -41,8 +41,16 @@ def resolved_limits(problem: Problem) -> list[Resolved]:
     return _resolve(problem.moves, problem.frame) + _resolve(problem.states, problem.frame)
 
 
-def listed(values: Array) -> str:
-    return "[" + ", ".join(f"{value:.6g}" for value in np.ravel(values)) + "]"
+def lopsided(problem: Problem) -> list[str]:
+    """The limits that leave clearly more room on one side of the operating point."""
+    rooms = [
+        (each.name, sorted([each.centre - each.low, each.high - each.centre])) for each in resolved_limits(problem)
+    ]
+    return [name for name, (near, far) in rooms if far > 1.01 * near]
+
+
+def listed(values: Array, digits: int = 6) -> str:
+    return "[" + ", ".join(f"{value:.{digits}g}" for value in np.ravel(values)) + "]"
 
 
 def assumptions(problem: Problem) -> list[str]:

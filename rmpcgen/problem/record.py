@@ -79,6 +79,11 @@ class Frame:
         """Rows for the states and inputs, as rows for z and u."""
         return np.concatenate([values[: self.nz], values[self.nx :]])
 
+    def scaled_limits(self) -> tuple[Array, Array]:
+        """The least and greatest scaled u about the operating point, and the same for its change."""
+        origin, scale = self.origin[self.nx :], self.scale[self.nx :]
+        return (np.array([self.u_min, self.u_max]) - origin) / scale, np.array([self.du_min, self.du_max]) / scale
+
     def physical_z(self, z: Array) -> Array:
         return np.asarray(self.origin[: self.nz] + z * self.scale[: self.nz])
 

@@ -27,7 +27,11 @@ def _factor(program: Program, block: Block) -> tuple[Array, Array, Array]:
         start += sum(places.shape)
     key, which = np.unique(np.concatenate(keys), return_inverse=True)
     weight = np.bincount(which, np.concatenate(weights))
-    return atoms, np.column_stack([key // count**2, key // count % count, key % count])[weight != 0], weight[weight != 0]
+    return (
+        atoms,
+        np.column_stack([key // count**2, key // count % count, key % count])[weight != 0],
+        weight[weight != 0],
+    )
 
 
 def _structure(program: Program) -> interior.Structure:

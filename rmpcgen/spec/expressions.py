@@ -61,7 +61,9 @@ def evaluate(key: str, entry: Any, values: Mapping[str, Any]) -> Any:
     result: Any = entry
     if isinstance(entry, str):
         try:
-            tree = ast.parse(_python_name(" ".join(entry.replace("^", "**").replace("\u2212", "-").split())), mode="eval")
+            tree = ast.parse(
+                _python_name(" ".join(entry.replace("^", "**").replace("\u2212", "-").split())), mode="eval"
+            )
             walker = simpleeval.SimpleEval(_OPERATORS, _FUNCTIONS, {"pi": np.pi, **values})
             kinds = ast.Constant, ast.Name, ast.UnaryOp, ast.BinOp, ast.Call
             walker.nodes = {kind: walker.nodes[kind] for kind in kinds}

@@ -30,7 +30,15 @@ def read_model(path: Path) -> dict[str, Any]:
                 return {key: archive[key].tolist() for key in "AB"}
     except KeyError as error:
         raise InputError(f"plant.file is {path}, which lacks A or B: save both matrices under those names.") from error
-    except (OSError, ValueError, TypeError, EOFError, NotImplementedError, zipfile.BadZipFile, matlab.MatReadError) as e:
+    except (
+        OSError,
+        ValueError,
+        TypeError,
+        EOFError,
+        NotImplementedError,
+        zipfile.BadZipFile,
+        matlab.MatReadError,
+    ) as e:
         remedy = "Save full numeric matrices with numpy.savez, or with MATLAB's save -v7."
         raise InputError(f"plant.file is {path}, which cannot be read ({e}). {remedy}") from e
     raise InputError(f"plant.file is {path}: it must be a .mat or .npz file.")

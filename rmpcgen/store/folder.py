@@ -98,7 +98,9 @@ def check_free(folder: Path, names: Iterable[str]) -> None:
     ours = _manifest(folder / _HIDDEN)
     for name in names:
         if (folder / name).is_dir() or ((folder / name).exists() and name not in ours):
-            raise InputError(f"{folder / name} exists, and rmpcgen did not write it: move it, or choose another folder.")
+            raise InputError(
+                f"{folder / name} exists, and rmpcgen did not write it: move it, or choose another folder."
+            )
 
 
 def publish(folder: Path, files: Mapping[str, bytes]) -> None:

@@ -41,7 +41,11 @@ class _Objective:
         W = t.masked_fill(~usable | (t > self.size), float(self.size.max())).amin(-1)
         budgets = [1.41 * W[0]]
         for value in W[1:]:
-            budgets.append(torch.where(self.rate * budgets[-1] < value, 1.41 * value, torch.minimum(self.rate * budgets[-1], 1.41 * value)))
+            budgets.append(
+                torch.where(
+                    self.rate * budgets[-1] < value, 1.41 * value, torch.minimum(self.rate * budgets[-1], 1.41 * value)
+                )
+            )
         cap = torch.minimum(self.size, self.rate * torch.stack(budgets)[..., None]).maximum(self.core)
         cap = torch.where((usable & (t <= self.core)).any(-1, keepdim=True), self.core, cap)
         return ((cap - self.delta) * usable).clamp(min=1e-12), strict
@@ -62,7 +66,9 @@ class _Objective:
 
     def __call__(self, core: Core) -> Tensor:
         pool = (self.starts, self.later) if len(self.later) else (self.starts, self.starts)
-        z = torch.cat([each[torch.randint(len(each), (count,))] for each, count in zip(pool, (_RUNS, _RUNS // 3), strict=True)])
+        z = torch.cat(
+            [each[torch.randint(len(each), (count,))] for each, count in zip(pool, (_RUNS, _RUNS // 3), strict=True)]
+        )
         z = z[torch.randperm(len(z))]
         states, wanted = self.loop.run(core, z, self.loop.plants(self.steps, len(z)))
         u = self.loop.clip(states[:-1], wanted)

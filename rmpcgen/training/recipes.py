@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from rmpcgen.dataset import Dataset, Labeller
+from rmpcgen.dataset import Labeller
 from rmpcgen.goal import Goal
 from rmpcgen.network.pytorch import Law
 from rmpcgen.problem.interface import make_interface
@@ -37,10 +37,6 @@ class Course:
     settings: Training
     device: str
     progress: Progress
-
-    @staticmethod
-    def sets(dataset: Dataset) -> tuple[Labels, Labels, Labels]:
-        return dataset.feasible("training"), dataset.feasible("validation"), dataset.feasible("public")
 
 
 class Recipe(ABC):
@@ -95,7 +91,9 @@ class Paper(Recipe):
     def _descend(self, core: Core, share: float, dropout: float) -> Core:
         given = self.course.settings
         rate = share * (given.learning_rate or 0.3)
-        return momentum_descent(core, self.batch, self.steps(1000), rate, given.momentum, given.batch, self.penalty, dropout)
+        return momentum_descent(
+            core, self.batch, self.steps(1000), rate, given.momentum, given.batch, self.penalty, dropout
+        )
 
     def warm_up(self, core: Core) -> Core:
         return self._descend(fit_last_layer(core, self.batch)[0], 1, self.course.settings.dropout)
@@ -107,7 +105,9 @@ class Paper(Recipe):
             self.course.progress(f"Training {widths(core)}", turn, rounds)
             if least <= 1 and self.miss(best, self.labels) <= 1:
                 break
-            core = self._descend(core, min(1, 1.5 * (1 - turn / rounds)), self.course.settings.dropout * (turn < rounds / 3))
+            core = self._descend(
+                core, min(1, 1.5 * (1 - turn / rounds)), self.course.settings.dropout * (turn < rounds / 3)
+            )
             for trial in (core, fit_last_layer(core, self.batch)[0])[: 1 + (turn % 8 == 7)]:
                 if (miss := self.miss(trial, self.course.validation)) < least:
                     best, least = trial, miss

@@ -1,6 +1,5 @@
 """The bare network in closed loop with the polytope, in a form that gradients pass through."""
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,10 +12,9 @@ class Rollouts:
 
     def __init__(self, problem: Problem, encoding: Encoding) -> None:
         frame, self.encoding = problem.frame, encoding
-        origin, scale = frame.origin[frame.nx :], frame.scale[frame.nx :]
         self.AB, self.size = self.tensor(problem.AB), encoding.move_size.float()
-        self.box = self.tensor((np.array([frame.u_min, frame.u_max]) - origin) / scale)
-        self.rates = self.tensor(np.array([frame.du_min, frame.du_max]) / scale) if frame.remembers else None
+        self.box, rates = map(self.tensor, frame.scaled_limits())
+        self.rates = rates if frame.remembers else None
 
     def tensor(self, array: object) -> Tensor:
         return torch.tensor(array, dtype=torch.float32, device=self.encoding.mean.device)

@@ -11,9 +11,6 @@ from rmpcgen.training.model import Core, activations, random_core, widths
 from rmpcgen.training.pruning import prune
 from rmpcgen.training.recipes import Recipe
 
-Fits = Callable[[Network], bool]
-"""Whether a controller with this network stays inside the budget."""
-
 _PRUNINGS = 3
 _KEPT = 0.75  # of each layer's units, by one pruning
 
@@ -35,7 +32,8 @@ def _size(hidden: list[int]) -> int:
 
 
 class Search:
-    def __init__(self, recipe: Recipe, fits: Fits) -> None:
+    def __init__(self, recipe: Recipe, fits: Callable[[Network], bool]) -> None:
+        """`fits` tells whether a controller with a network stays inside the budget."""
         self.recipe, self.fits = recipe, fits
         self.trials: list[Trial] = []
 

@@ -30,7 +30,11 @@ def _compare(name: str, given: Array, found: Array, wanted: Array, tolerance: Ar
     if not tolerance.any():
         return Verdict(name, "tested", f"{len(given):,} states equal the integer model bit for bit")
     used = (error / (tolerance + 1e-300)).max()
-    return Verdict(name, "tested", f"{len(given):,} states; largest difference {error.max():.2g}, at most {used:.0%} of the rounding bound")
+    return Verdict(
+        name,
+        "tested",
+        f"{len(given):,} states; largest difference {error.max():.2g}, at most {used:.0%} of the rounding bound",
+    )
 
 
 def check_tables(machine: Machine) -> Verdict:
@@ -38,10 +42,16 @@ def check_tables(machine: Machine) -> Verdict:
     expected = tables(machine.code)
     calls = make_calls(machine.code, Op.TABLE, np.zeros((len(expected), 0)))
     calls["code"] += np.arange(len(expected), dtype=np.uint32)
-    wrong = [table.name for table, found in zip(expected, machine.run(calls)["code"], strict=True) if found != table.checksum]
+    wrong = [
+        table.name for table, found in zip(expected, machine.run(calls)["code"], strict=True) if found != table.checksum
+    ]
     if wrong:
         return Verdict("Constants", "failed", f"these tables differ from the stored controller: {', '.join(wrong)}")
-    return Verdict("Constants", "tested", f"all {sum(table.values.size for table in expected):,} equal the stored ones, by checksum")
+    return Verdict(
+        "Constants",
+        "tested",
+        f"all {sum(table.values.size for table in expected):,} equal the stored ones, by checksum",
+    )
 
 
 def check_network(machine: Machine, states: dict[str, Array]) -> list[Verdict]:
@@ -66,15 +76,19 @@ def recorded_calls(host: Machine, count: int, rng: np.random.Generator) -> tuple
     span = np.minimum(frame.u_max - frame.u_min, 4 * frame.scale[frame.nx :])
 
     def unruly(given: Array) -> Array:
-        return np.asarray(host.net(given) + span * rng.normal(size=(runs, frame.nu)) * 10 ** rng.uniform(-3, 0, (runs, 1)))
+        return np.asarray(
+            host.net(given) + span * rng.normal(size=(runs, frame.nu)) * 10 ** rng.uniform(-3, 0, (runs, 1))
+        )
 
     logs = []
     for z, propose in ((starts, None), (on_edge(table, starts) * rng.uniform(0.9, 1.02, (runs, 1)), unruly)):
         z[: runs // 6] *= 10 ** rng.uniform(-6, 0, (runs // 6, 1))
         policy = Compiled(host, z, propose)
         if tracking := frame.tracking:
-            policy.set_reference(tracking.r_min + (tracking.r_max - tracking.r_min) * rng.uniform(-0.1, 1.1, (runs, frame.nr)))
-        close_loop(problem, policy, z, mixed_plants(problem, runs), steps, 0)
+            policy.set_reference(
+                tracking.r_min + (tracking.r_max - tracking.r_min) * rng.uniform(-0.1, 1.1, (runs, frame.nr))
+            )
+        close_loop(problem, policy, z, mixed_plants(problem, runs), steps)
         logs.append(np.concatenate(policy.log))
     ordinary, hostile = (log[np.sort(rng.permutation(len(log))[: count // 2])] for log in logs)
     wild = []
@@ -95,13 +109,19 @@ def check_steps(machine: Machine, calls: Array) -> Verdict:
         steps = (calls["code"] == Op.STEP) & np.isfinite(calls["x"]).all(1)
         (inputs, moves), some = quantum(code.guard.interface), np.flatnonzero(steps)[::4]
         whole = machine.call(Op.STEP_Q, counts(calls["x"][some], inputs), calls["state"][some])
-        same = (whole["u"].view("<i4").astype(np.float32) * moves == done["u"][some]).all(1) & (whole["code"] == done["code"][some])
+        same = (whole["u"].view("<i4").astype(np.float32) * moves == done["u"][some]).all(1) & (
+            whole["code"] == done["code"][some]
+        )
         broken += [("step_q equals step", calls[some[same.argmin()]])] * (not same.all())
     if broken:
         rule, call = broken[0]
         where = f"{Op(call['code']).name.lower()} at x = {listed(call['x'][: code.problem.frame.nx])}"
         return Verdict(name, "failed", f'the rule "{rule}" is broken by {where}')
-    return Verdict(name, "tested", f"{len(calls):,} calls from closed loops follow the guard's rules, {clear:,} of them clear of every threshold")
+    return Verdict(
+        name,
+        "tested",
+        f"{len(calls):,} calls from closed loops follow the guard's rules, {clear:,} of them clear of every threshold",
+    )
 
 
 def check_machine(machine: Machine, host: Machine, count: int) -> list[Verdict]:
@@ -127,7 +147,12 @@ def check_onnx(code: Code, path: Path) -> Verdict:
 
 def junit(name: str, verdicts: list[Verdict]) -> bytes:
     results = [verdict.result for verdict in verdicts]
-    tally = {"tests": len(results), "failures": results.count("failed"), "errors": 0, "skipped": results.count("not run")}
+    tally = {
+        "tests": len(results),
+        "failures": results.count("failed"),
+        "errors": 0,
+        "skipped": results.count("not run"),
+    }
     root = ElementTree.Element("testsuites")
     suite = ElementTree.SubElement(root, "testsuite", {key: str(value) for key, value in tally.items()}, name=name)
     for verdict in verdicts:

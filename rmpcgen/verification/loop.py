@@ -60,7 +60,9 @@ class Runs:
     status: Array
 
     def cost(self, problem: Problem) -> Array:
-        return np.asarray(((self.z[:-1] @ problem.Q * self.z[:-1]).sum(2) + (self.u @ problem.R * self.u).sum(2)).sum(0))
+        return np.asarray(
+            ((self.z[:-1] @ problem.Q * self.z[:-1]).sum(2) + (self.u @ problem.R * self.u).sum(2)).sum(0)
+        )
 
     def broken(self, problem: Problem, soft_too: bool = False) -> Array:
         """Whether each step's move, or the state that it leads to, is past a hard limit by more than doubles round."""
@@ -79,13 +81,15 @@ def mixed_plants(problem: Problem, count: int) -> Array:
     return np.choose(i % 3, [i // 3 % len(problem.A), RANDOM, np.where(i % 2, HOSTILE, PUSHING)])
 
 
-def close_loop(problem: Problem, policy: Policy, starts: Array, plants: Array, steps: int, seed: int) -> Runs:
-    """The starts are measured states. With one seed, every policy meets the same draws.
+def close_loop(
+    problem: Problem, policy: Policy, starts: Array, plants: Array, steps: int, measured: bool = True
+) -> Runs:
+    """The starts are measured states, or else true ones. Every policy meets the same draws.
 
     A fixed plant has a constant disturbance, and a random one a new vertex and disturbance at each step. A hostile one
     takes the vertex and the disturbance that raise the nominal cost-to-go most, or that push hardest at a limit.
     """
-    rng, P, runs = np.random.default_rng(seed), nominal_lqr(problem)[0], np.arange(len(starts))
+    rng, P, runs = np.random.default_rng(0), nominal_lqr(problem)[0], np.arange(len(starts))
     D, limited, hostile = problem.D[:, :, : len(problem.w_max)], slice(len(problem.moves.names), None), plants < RANDOM
 
     def harm(z: Array) -> Array:
@@ -98,14 +102,17 @@ def close_loop(problem: Problem, policy: Policy, starts: Array, plants: Array, s
         return np.asarray(problem.sensor * np.where(hostile[:, None], np.sign(drawn), drawn))
 
     error = sensor_error()
-    states, moves, statuses = [starts - error], [], []
+    states, moves, statuses = [starts - measured * error], [], []
     steady = np.where(rng.random((len(starts), len(problem.w_max))) < 0.5, problem.w_min, problem.w_max)
     for _ in range(steps):
         u, status = policy(states[-1] + error)
         following = problem.successors(states[-1], u)
         vertex = np.where(plants >= 0, plants, rng.integers(len(D), size=len(plants)))
         vertex = np.where(hostile, harm(following).argmax(1), vertex) if hostile.any() else vertex
-        z, w = following[runs, vertex], np.where(plants[:, None] >= 0, steady, rng.uniform(problem.w_min, problem.w_max, steady.shape))
+        z, w = (
+            following[runs, vertex],
+            np.where(plants[:, None] >= 0, steady, rng.uniform(problem.w_min, problem.w_max, steady.shape)),
+        )
         for j, ends in enumerate(zip(problem.w_min, problem.w_max, strict=True)):
             pushed = z[:, None] + np.array(ends)[:, None] * D[vertex, None, :, j]
             z = np.where(hostile[:, None], pushed[runs, harm(pushed).argmax(1)], z + w[:, [j]] * D[vertex, :, j])

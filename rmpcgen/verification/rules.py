@@ -33,7 +33,10 @@ class _Calls:
         self.nx, self.nz, self.unit = code.problem.frame.nx, io.nz, io.arithmetic.unit
         self.relative = 4 * (io.nz + len(io.u_low) + 4) * EPS  # generous, for any one computed quantity
         held = io.arithmetic.unit if code.fixed else 1
-        self.old, self.new = ({key: each["state"][key] * np.float64(held) for key in each.dtype["state"].names} for each in (before, after))
+        self.old, self.new = (
+            {key: each["state"][key] * np.float64(held) for key in each.dtype["state"].names}
+            for each in (before, after)
+        )
         self.status, self.u = after["code"], after["u"] / io.unit[io.nz :]
 
     def taken(self, values: Array, unit: Array) -> Array:
@@ -46,7 +49,9 @@ class _Calls:
 
     def clip(self, u: Array) -> Array:
         io, previous = self.io, self.old["previous"]
-        return np.asarray((u.clip(previous + io.du_low, previous + io.du_high) if len(io.du_low) else u).clip(io.u_low, io.u_high))
+        return np.asarray(
+            (u.clip(previous + io.du_low, previous + io.du_high) if len(io.du_low) else u).clip(io.u_low, io.u_high)
+        )
 
 
 class _Steps(_Calls):
@@ -66,7 +71,9 @@ class _Steps(_Calls):
         return np.asarray(self.relative * size / self.io.scale + 2 * self.unit)
 
     def _centred(self, v: Array) -> Array:
-        return np.asarray((self.measured - (self.io.origin + v @ self.io.shift.T)[:, : self.nz]) / self.io.scale[: self.nz])
+        return np.asarray(
+            (self.measured - (self.io.origin + v @ self.io.shift.T)[:, : self.nz]) / self.io.scale[: self.nz]
+        )
 
     def _values(self, z: Array, blur: Array) -> tuple[Array, Array]:
         L = self.guard.table.L
@@ -127,18 +134,30 @@ class _Steps(_Calls):
         toward = self.close(new["v"], new["v"].clip(np.minimum(old["v"], goal), np.maximum(old["v"], goal)))
         error = old["r"] - new["v"] - self.z @ steering.output.T
         wound = (old["integral"] + steering.integral_gain * error).clip(-steering.headroom, steering.headroom)
-        slack = self.relative * (np.abs(old["r"]) + steering.headroom + np.abs(error)) + self.blur[:, : self.nz] @ np.abs(steering.output).T
+        slack = (
+            self.relative * (np.abs(old["r"]) + steering.headroom + np.abs(error))
+            + self.blur[:, : self.nz] @ np.abs(steering.output).T
+        )
         integrated = self.close(new["integral"], wound, slack)
         arrived = self.close(new["v"], goal)
         return np.asarray(
             ((io.v_low <= new["v"]) & (new["v"] <= io.v_high) & (new["r"] == old["r"])).all(1)
             & (~was_certified | stayed | (roomy & toward))
-            & np.where(could_arrive, arrived & integrated, (arrived & integrated) | (new["integral"] == old["integral"]).all(1))
+            & np.where(
+                could_arrive, arrived & integrated, (arrived & integrated) | (new["integral"] == old["integral"]).all(1)
+            )
         )
 
     def judge(self) -> tuple[dict[str, Array], Array]:
         """Whether each rule holds for each call, and which calls lie clear of every threshold."""
-        guard, table, frame, t, dt, status = self.guard, self.guard.table, self.code.problem.frame, self.t, self.dt, self.status
+        guard, table, frame, t, dt, status = (
+            self.guard,
+            self.guard.table,
+            self.code.problem.frame,
+            self.t,
+            self.dt,
+            self.status,
+        )
         holds, hard = t <= table.size, np.arange(len(table)) < table.hard
         strict = (holds & hard).any(1)
         usable = hard | ~strict[:, None]
@@ -159,18 +178,29 @@ class _Steps(_Calls):
         replaced = np.where(inside, np.where(strict, Answer.FALLBACK, Answer.SOFTENED), Answer.OUTSIDE)
         unchanged = ~changed | self.close(offer, self.taken(self.before["u"], self.io.unit[self.nz :]), error)
         at_rate_limit = bool(len(self.io.du_low)) & (self.before["code"] == Op.GUARD)
-        reported = np.where(strict, np.where(status == Answer.OK, unchanged, (status == Answer.FALLBACK) & (changed | at_rate_limit)), status == replaced)
+        reported = np.where(
+            strict,
+            np.where(status == Answer.OK, unchanged, (status == Answer.FALLBACK) & (changed | at_rate_limit)),
+            status == replaced,
+        )
         accepted = maybe & self.close(self.u, offer, error + self.blur[:, self.nz :] * scale) & reported
 
-        u, change = self.after["u"].astype(float), (self.u - self.old["previous"]) * self.io.unit[self.nz :] if frame.remembers else 0 * self.u
+        u, change = (
+            self.after["u"].astype(float),
+            (self.u - self.old["previous"]) * self.io.unit[self.nz :] if frame.remembers else 0 * self.u,
+        )
         coasted = (status == Answer.BAD_INPUT) & self.close(self.u, self.clip(self.io.origin[self.nz :] + 0 * self.u))
         frozen = (self.new["integral"] == self.old["integral"]).all(1)
         rules = {
             "u is inside the hard input limits": ((frame.u_min <= u) & (u <= frame.u_max)).all(1),
             "u is inside the rate limits": ((frame.du_min <= change) & (change <= frame.du_max)).all(1),
-            "a state that is not finite gives BAD_INPUT": np.where(self.finite, status < Answer.BAD_INPUT, coasted & frozen),
+            "a state that is not finite gives BAD_INPUT": np.where(
+                self.finite, status < Answer.BAD_INPUT, coasted & frozen
+            ),
             "the move is remembered": self.close(self.new["previous"], self.u[:, : self.nz - self.nx]),
-            "a safe move is kept, and any other is replaced": ~clear | accepted | (~surely & fell_back & (status == replaced)),
+            "a safe move is kept, and any other is replaced": ~clear
+            | accepted
+            | (~surely & fell_back & (status == replaced)),
             "the budget falls": ~clear | np.where(inside, self._budget(W, dW), self.new["budget"] == 0),
         }
         if guard.steering:
@@ -186,7 +216,8 @@ def _settings(calls: _Calls) -> dict[str, Array]:
     kept = np.where(np.isfinite(calls.before["u"]).all(1, keepdims=True), given, old["previous"])
     cleared = ~np.column_stack([new[key] for key in ("budget", "r", "v", "integral")]).any(1)
     rules = {
-        "init starts at the operating point": (op != Op.INIT) | (cleared & (new["previous"] == io.origin[calls.nz :][:width]).all(1)),
+        "init starts at the operating point": (op != Op.INIT)
+        | (cleared & (new["previous"] == io.origin[calls.nz :][:width]).all(1)),
         "set_input takes a finite input, clamped": (op != Op.SET_INPUT) | calls.close(new["previous"], kept),
     }
     if steering:
@@ -205,4 +236,6 @@ def broken_rules(code: Code, before: Array, after: Array) -> tuple[list[tuple[st
     with np.errstate(all="ignore"):
         rules, clear = _Steps(code, before[steps], after[steps]).judge()
         parts = (rules, before[steps]), (_settings(_Calls(code, before, after)), before)
-    return [(rule, calls[held.argmin()]) for each, calls in parts for rule, held in each.items() if not held.all()], int(clear.sum())
+    return [
+        (rule, calls[held.argmin()]) for each, calls in parts for rule, held in each.items() if not held.all()
+    ], int(clear.sum())

@@ -1,0 +1,3 @@
+from rmpcgen.cli import app
+
+app(prog_name="rmpcgen")

@@ -1,0 +1,190 @@
+"""The command line. It parses, calls the public function of the same name, and prints."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+import rmpcgen
+from rmpcgen.terminal import running, show_diagnosis, show_report, show_scores, show_verdicts
+
+app = typer.Typer(
+    help=rmpcgen.__doc__,
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+Spec = Annotated[Path, Argument(help="The plant's TOML file.")]
+Folder = Annotated[Path, Argument(metavar="DIR", help="A folder that build, train or export wrote.")]
+Out = Annotated[Path, Option("--out", "-o", help="The folder to write.")]
+_TARGETS = "host, cortex-m4f, cortex-m0, rv32, avr, atmega328p, cuda, or a target's folder."
+Target = Annotated[str, Option(help=_TARGETS)]
+Seed = Annotated[int, Option(help="The same spec and seed give the same controller.")]
+Jobs = Annotated[int | None, Option(help="Threads for labelling.  [default: every core]")]
+Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Label on this Dask cluster.")]
+Device = Annotated[str, Option(help="Where PyTorch trains: cpu, cuda, cuda:1 ...")]
+Arithmetic = Annotated[str | None, Option(help="float or fixed.  [default: the target's]")]
+Extras = Annotated[list[str] | None, Option("--with", help="Also write cmake, arduino or selftest. May be repeated.")]
+Compiler = Annotated[str | None, Option(help="Use this compiler in place of the target's.")]
+Flags = Annotated[str | None, Option(help="Compiler flags to put after the target's.")]
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"rmpcgen {rmpcgen.__version__}")
+        raise typer.Exit
+
+
+def _words(texts: list[str] | None) -> list[str]:
+    return " ".join(texts or []).translate(str.maketrans(",;[]", "    ")).split()
+
+
+def _numbers(option: str, texts: list[str] | None) -> list[float] | None:
+    try:
+        return [float(word) for word in _words(texts)] if texts else None
+    except ValueError as error:
+        raise typer.BadParameter(f"{error}. Write numbers like 0.1,-2", param_hint=option) from error
+
+
+@app.callback()
+def main(version: Annotated[bool, Option("--version", callback=_version, help="Show the version.")] = False) -> None:
+    """Exit codes: 0 done, 1 a check or requirement failed, 2 bad input or a missing tool."""
+
+
+@app.command()
+def init(
+    example: Annotated[str, Argument(help="starter, paper_reactor, servo_tracking ...")] = "starter",
+    out: Annotated[Path | None, Option("--out", "-o", help="The file to write.  [default: EXAMPLE.toml]")] = None,
+) -> None:
+    """Write a commented starter spec."""
+    with running():
+        path = rmpcgen.init(example, out)
+    typer.echo(f"Wrote {path}. Edit it, and then run: rmpcgen check {path}")
+
+
+@app.command()
+def check(spec: Spec, jobs: Jobs = None) -> None:
+    """Say whether a spec can work, and how much is feasible."""
+    with running():
+        found = rmpcgen.check(spec, jobs=jobs)
+    show_diagnosis(found)
+
+
+@app.command()
+def build(
+    spec: Spec,
+    out: Out,
+    target: Target = "host",
+    seed: Seed = 0,
+    jobs: Jobs = None,
+    scheduler: Scheduler = None,
+    device: Device = "cpu",
+    arithmetic: Arithmetic = None,
+    extras: Extras = None,
+    cc: Compiler = None,
+    cflags: Flags = None,
+) -> None:
+    """Label, certify, train, emit and cross-check."""
+    with running() as progress:
+        report = rmpcgen.build(
+            spec, out, target, seed=seed, jobs=jobs, scheduler=scheduler, device=device,
+            arithmetic=arithmetic, extras=_words(extras), cc=cc, cflags=cflags, progress=progress,
+        )  # fmt: skip
+    show_report(report, out)
+
+
+@app.command()
+def label(
+    spec: Spec,
+    out: Annotated[Path, Option("--out", "-o", help="The CSV file to write.")],
+    states: Annotated[Path | None, Option(help="A CSV file with one state a row.  [default: the dataset]")] = None,
+    seed: Seed = 0,
+    jobs: Jobs = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Solve the LMI controller at given states."""
+    with running() as progress:
+        found = rmpcgen.label(spec, states, out, seed=seed, jobs=jobs, scheduler=scheduler, progress=progress)
+    typer.echo(f"Wrote {out}: " + ", ".join(f"{n:,} {status}" for status, n in Counter(found.status).most_common()))
+
+
+@app.command()
+def train(
+    spec: Spec,
+    out: Out,
+    target: Target = "host",
+    seed: Seed = 0,
+    jobs: Jobs = None,
+    scheduler: Scheduler = None,
+    device: Device = "cpu",
+) -> None:
+    """Label, certify and train, and store the controller."""
+    with running() as progress:
+        report = rmpcgen.train(
+            spec, out, target, seed=seed, jobs=jobs, scheduler=scheduler, device=device, progress=progress
+        )
+    show_report(report, out)
+
+
+@app.command()
+def verify(folder: Folder) -> None:
+    """Check a stored controller's certificate and accuracy again."""
+    with running():
+        report = rmpcgen.verify(folder)
+    show_report(report, folder)
+
+
+@app.command()
+def export(
+    folder: Folder,
+    out: Out,
+    target: Target = "host",
+    arithmetic: Arithmetic = None,
+    extras: Extras = None,
+    cc: Compiler = None,
+    cflags: Flags = None,
+) -> None:
+    """Emit a stored controller for a target."""
+    with running() as progress:
+        report = rmpcgen.export(
+            folder, out, target, arithmetic=arithmetic, extras=_words(extras), cc=cc, cflags=cflags, progress=progress
+        )
+    show_report(report, out)
+
+
+@app.command()
+def crosscheck(
+    folder: Folder,
+    target: Annotated[str | None, Option(help=f"{_TARGETS}  [default: the one that DIR is for]")] = None,
+    junit: Annotated[Path | None, Option(help="Write the results as JUnit XML.")] = None,
+    cc: Compiler = None,
+    cflags: Flags = None,
+) -> None:
+    """Compile the files as they are, and compare with PyTorch."""
+    with running():
+        verdicts = rmpcgen.crosscheck(folder, target, junit_file=junit, cc=cc, cflags=cflags)
+    show_verdicts(verdicts)
+
+
+@app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
+def simulate(
+    context: typer.Context,
+    folder: Folder,
+    x0: Annotated[
+        list[str] | None, Option(help="A start, like 0.1,-2. May be repeated.  [default: test states]")
+    ] = None,
+    reference: Annotated[list[str] | None, Option(help="A setpoint to go to, with [tracking].")] = None,
+    steps: Annotated[int | None, Option(help="[default: about the settling time]")] = None,
+    out: Annotated[Path | None, Option("--out", help="The folder to write.  [default: DIR/simulation]")] = None,
+) -> None:
+    """Close the loop with the compiled C, beside the baselines."""
+    starts, setpoint = _numbers("--x0", [*(x0 or []), *context.args]), _numbers("--reference", reference)
+    out = out or folder / "simulation"
+    with running() as progress:
+        result = rmpcgen.simulate(folder, starts, out, steps=steps, reference=setpoint, progress=progress)
+    show_scores(result.scores)
+    typer.echo(f"Wrote the runs and their plots to {out}")

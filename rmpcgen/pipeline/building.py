@@ -1,0 +1,125 @@
+"""`train` and `build`: the whole chain."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from rmpcgen.certificate.design import design_table
+from rmpcgen.certificate.guard import make_guard
+from rmpcgen.dataset import make_dataset
+from rmpcgen.errors import CheckError
+from rmpcgen.goal import derived_goal, stated_goal
+from rmpcgen.network import Network
+from rmpcgen.pipeline.checks import assess
+from rmpcgen.pipeline.delivery import Delivery, choose_delivery, compiled, make_export
+from rmpcgen.pipeline.diagnosis import teacher_for
+from rmpcgen.pipeline.labelling import checked_seed, labeller
+from rmpcgen.pipeline.release import footprint_on, release, reporting_failure
+from rmpcgen.problem.interface import make_interface
+from rmpcgen.records import Progress, silent
+from rmpcgen.report.record import Report
+from rmpcgen.spec import Source, SpecLike, load_spec
+from rmpcgen.store.folder import check_free, publish
+from rmpcgen.store.record import FILE, Controller, dump
+from rmpcgen.teacher import Workers
+from rmpcgen.training.learn import History, check_device, learn
+from rmpcgen.training.recipes import Course
+from rmpcgen.verification.budget import check_budget
+from rmpcgen.verification.verdict import Verdict, insist
+
+
+def _budget_verdict(controller: Controller, delivery: Delivery) -> Verdict:
+    with compiled(controller, make_export(controller, delivery), delivery.target) as (host, scratch):
+        return check_budget(footprint_on(delivery.target, host, scratch, controller.budget), controller.budget)
+
+
+def _fits(draft: Controller, network: Network, history: History, delivery: Delivery) -> bool:
+    try:
+        return (
+            not draft.budget or not _budget_verdict(replace(draft, network=network, history=history), delivery).blocks
+        )
+    except CheckError:  # it does not link for so small a target
+        return False
+
+
+def make_controller(
+    source: Source, delivery: Delivery, workers: Workers, seed: int, device: str, progress: Progress
+) -> Controller:
+    spec, teacher = source.spec, teacher_for(source.spec)
+    problem, label = teacher.problem, labeller(teacher, workers, progress)
+    dataset = make_dataset(problem, label, spec.training.samples, seed)
+    training, validation, public, private, fresh = (dataset.feasible(name) for name in dataset.sets)
+    guard = make_guard(problem, design_table(teacher, training, seed, progress), make_interface(problem.frame))
+    goal = stated_goal(spec, problem.m) or derived_goal(problem, guard, training.u, spec.accuracy.mu)
+    imitates = spec.network.objective == "imitate" and (spec.network.hidden != [] or goal.required)
+    draft = Controller(
+        name=spec.name,
+        spec=source.text,
+        digest=source.digest,
+        seed=seed,
+        problem=problem,
+        guard=guard,
+        network=Network(),
+        goal=goal if imitates else None,
+        budget=spec.budget.model_dump(exclude_none=True),
+        history=History(),
+        layouts=dataset.layouts,
+        private=private,
+        fresh=fresh,
+    )
+    if draft.budget:
+        alone = _budget_verdict(draft, delivery)
+        insist([replace(alone, detail=f"for the guard alone, {alone.detail}")])
+    course = Course(teacher, training, validation, public, label, goal, spec.training, device, progress)
+    network, history = learn(course, spec.network, guard, lambda *found: _fits(draft, *found, delivery), seed)
+    return replace(draft, network=network, history=history)
+
+
+def train(
+    spec: SpecLike,
+    out: str | Path,
+    target: str = "host",
+    *,
+    seed: int = 0,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    device: str = "cpu",
+    progress: Progress = silent,
+) -> Report:
+    """Label, certify and train, and store the controller. The target matters only to [budget]."""
+    source, delivery, workers, out = load_spec(spec), choose_delivery(target), Workers(jobs, scheduler), Path(out)
+    names = f"{source.spec.name}.spec.toml", FILE
+    check_device(device)
+    check_free(out, names)
+    with reporting_failure(source.spec.name, out):
+        controller = make_controller(source, delivery, workers, checked_seed(seed), device, progress)
+        with compiled(controller, make_export(controller, delivery), delivery.target) as (host, _):
+            report = replace(assess(controller, host, target), files=names)
+        insist(report.verdicts + ([_budget_verdict(controller, delivery)] if controller.budget else []))
+        publish(out, dict(zip(names, (source.text.encode(), dump(controller, None)), strict=True)))
+    return report
+
+
+def build(
+    spec: SpecLike,
+    out: str | Path,
+    target: str = "host",
+    *,
+    seed: int = 0,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    device: str = "cpu",
+    arithmetic: str | None = None,
+    extras: Iterable[str] = (),
+    cc: str | None = None,
+    cflags: str | None = None,
+    progress: Progress = silent,
+) -> Report:
+    """Label, certify, train, emit and check. `out` changes only if every required check passes."""
+    source, workers, out = load_spec(spec), Workers(jobs, scheduler), Path(out)
+    delivery = choose_delivery(target, arithmetic, extras, cc, cflags)
+    check_device(device)
+    check_free(out, delivery.names(source.spec.name))
+    with reporting_failure(source.spec.name, out) as reports:
+        controller = make_controller(source, delivery, workers, checked_seed(seed), device, progress)
+        return release(controller, delivery, out, reports, progress)

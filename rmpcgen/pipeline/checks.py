@@ -1,0 +1,140 @@
+"""`verify` and `crosscheck`."""
+
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from rmpcgen.errors import CheckError, InputError
+from rmpcgen.pipeline.delivery import choose_delivery, compiled, host_for, make_export
+from rmpcgen.pipeline.diagnosis import lopsided_note
+from rmpcgen.problem.describe import assumptions, resolved_limits
+from rmpcgen.report.record import Report
+from rmpcgen.runner.calls import Machine
+from rmpcgen.runner.machines import Board, Cuda, Native
+from rmpcgen.runner.tools import require_all
+from rmpcgen.store.folder import write_file
+from rmpcgen.store.record import Controller, code_of, load
+from rmpcgen.target import Target, load_target
+from rmpcgen.verification.accuracy import measure_accuracy
+from rmpcgen.verification.complexity import measure_complexity
+from rmpcgen.verification.crosscheck import check_machine, check_onnx, check_tables, junit
+from rmpcgen.verification.safety import attack, check_certificate, measure_certified
+from rmpcgen.verification.verdict import Verdict, insist
+
+
+def _notes(controller: Controller) -> list[str]:
+    layout = controller.layouts[0]
+    notes = lopsided_note(controller.problem, layout.feasible / layout.drawn)
+    if not controller.network.operations:
+        notes.append("There is no network: every move comes from the guard's table.")
+    elif not controller.goal:
+        notes.append(
+            "The network was trained on closed-loop cost, so eta does not apply. The costs stand in its place."
+        )
+    return notes
+
+
+def assess(controller: Controller, host: Machine, target: str) -> Report:
+    """All that follows from the stored controller and the compiled code, with no solver."""
+    code, problem = host.code, controller.problem
+    proof = check_certificate(code)
+    insist(proof)
+    tests = np.vstack([controller.private.z, controller.fresh.z])
+    accuracy = (
+        measure_accuracy(host, controller.goal, controller.private, controller.fresh) if controller.goal else None
+    )
+    return Report(
+        name=code.name,
+        version=code.version,
+        digest=code.digest,
+        seed=controller.seed,
+        target=target,
+        arithmetic="fixed point" if code.fixed else "float32",
+        verdicts=[*proof, attack(host), *([accuracy.verdict] if accuracy else [])],
+        assumptions=assumptions(problem),
+        limits=[str(limit) for limit in resolved_limits(problem)],
+        enclosure=problem.enclosure,
+        notes=_notes(controller),
+        certificate=measure_certified(host, tests),
+        network=measure_complexity(code, tests),
+        accuracy=accuracy,
+        dataset=controller.layouts,
+        training=controller.history,
+    )
+
+
+def machine_for(folder: Path) -> tuple[Controller, Native, str]:
+    """The folder's own C, compiled. Where there is only a stored controller, the host's C for it."""
+    stored, host = load(folder), choose_delivery("host")
+    controller, export = stored.controller, stored.export or make_export(stored.controller, host)
+    # Before any code is made from them, the constants must pass as a certificate.
+    for each in (replace(export, guard=controller.guard), export):
+        insist(check_certificate(code_of(controller, each)))
+    if stored.export:
+        return controller, Native(code_of(controller, export), folder, host.target), export.target
+    with compiled(controller, export, host.target) as (machine, _):
+        return controller, machine, export.target
+
+
+def verify(folder: str | Path) -> Report:
+    """Check the certificate, and measure eta, mu and the regions again. Nothing is solved, trained or written."""
+    controller, host, target = machine_for(Path(folder))
+    report = assess(controller, host, target)
+    report.verdicts.append(check_tables(host))
+    insist(report.verdicts)
+    return report
+
+
+def _cuda_verdicts(host: Native, folder: Path, target: Target, count: int) -> list[Verdict]:
+    def checked(machine: Cuda, where: str) -> list[Verdict]:
+        return [replace(each, name=f"{each.name} ({where})") for each in check_machine(machine, host, count)]
+
+    card = Cuda(host.code, folder, target, host, on_cpu=False) if shutil.which(target.compiler) else None
+    if card and card.available:
+        return checked(card, "on the GPU")
+    state = "compiled, not run: there is no GPU" if card else f"not compiled: {target.compiler} is not on PATH"
+    on_cpu = checked(Cuda(host.code, folder, target, host, on_cpu=True), "CUDA source on the CPU")
+    return [*on_cpu, Verdict("CUDA", "not run", state)]
+
+
+def cross_verdicts(host: Native, folder: Path, target: Target) -> list[Verdict]:
+    code = host.code
+    if target.runs == "cuda":
+        verdicts = _cuda_verdicts(host, folder, target, 3000)
+    elif target.runs == "native":
+        verdicts = check_machine(host, host, 3000)
+    else:
+        count = int(np.clip((1e5 if target.counts == "cycles" else 2e7) // (code.network.macs + 400), 48, 1200))
+        verdicts = check_machine(Board(code, folder, target), host, count)
+    return [*verdicts, check_onnx(code, folder / f"{code.name}.onnx")]
+
+
+def crosscheck(
+    folder: str | Path,
+    target: str | None = None,
+    *,
+    junit_file: str | Path | None = None,
+    cc: str | None = None,
+    cflags: str | None = None,
+) -> list[Verdict]:
+    """Compile the folder's files as they are, run them, and compare. The target defaults to the one they are for."""
+    folder = Path(folder)
+    stored = load(folder)
+    if not stored.export:
+        raise InputError(f"{folder} holds a controller but no code: `rmpcgen export` writes that.")
+    code, chosen = (
+        code_of(stored.controller, stored.export),
+        load_target(target or stored.export.target).using(cc, cflags),
+    )
+    require_all(chosen)
+    try:
+        insist(check_certificate(code))
+        verdicts = cross_verdicts(Native(code, folder, host_for(chosen)), folder, chosen)
+    except CheckError as error:
+        verdicts = [Verdict("Compile and run", "failed", str(error))]
+    if junit_file:
+        write_file(Path(junit_file), junit(f"{code.name}.{chosen.name}", verdicts))
+    insist(verdicts)
+    return verdicts

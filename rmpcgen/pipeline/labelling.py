@@ -1,0 +1,95 @@
+"""`label`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rmpcgen.dataset import Labeller, make_dataset
+from rmpcgen.errors import InputError
+from rmpcgen.pipeline.diagnosis import teacher_for
+from rmpcgen.problem import Frame
+from rmpcgen.records import Array, Progress, silent
+from rmpcgen.report.sheets import read_states, sheet
+from rmpcgen.spec import SpecLike, load_spec
+from rmpcgen.store.folder import check_free, write_file
+from rmpcgen.teacher import Status, Teacher, Workers, join, label_states
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """In physical units. gamma and u are NaN unless the status is "optimal" or "softened"."""
+
+    states: Array
+    status: Array
+    gamma: Array
+    u: Array
+
+
+def labeller(teacher: Teacher, workers: Workers, progress: Progress) -> Labeller:
+    return lambda z, stage: label_states(teacher, z, workers, progress, stage)
+
+
+def checked_seed(seed: int) -> int:
+    if not 0 <= seed < 2**63:
+        raise InputError(f"seed is {seed}: it must be from 0 to 2^63 - 1.")
+    return seed
+
+
+def given_states(key: str, states: ArrayLike, frame: Frame) -> Array:
+    """One state a row. Where the controller remembers its input, that may follow."""
+    try:
+        given = np.array(states, float, ndmin=2)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{key} must be rows of numbers: {error}.") from error
+    given = (
+        given.reshape(-1, frame.nx)
+        if len(given) == 1 and given.size % frame.nx == 0 and given.size != frame.nz
+        else given
+    )
+    if given.ndim != 2 or not given.size or given.shape[1] not in (frame.nx, frame.nz) or not np.isfinite(given).all():
+        raise InputError(
+            f"{key} is {given.tolist()!s:.80}: it needs a finite number for each of {', '.join(frame.states)}."
+        )
+    return given
+
+
+def label(
+    spec: SpecLike,
+    states: str | Path | ArrayLike | None = None,
+    out: str | Path | None = None,
+    *,
+    seed: int = 0,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    progress: Progress = silent,
+) -> Labelled:
+    """The teacher at the states of a CSV file or an array, or without them on the dataset. `out` names a CSV file."""
+    source, workers = load_spec(spec), Workers(jobs, scheduler)
+    for path in (each for each in (spec, states) if isinstance(each, str | Path)):
+        if out and Path(out).resolve() == Path(path).resolve():
+            raise InputError(f"out is {out}, which this command reads: choose another file.")
+    if out and not Path(out).exists():
+        check_free(Path(out).parent, [])
+    teacher = teacher_for(source.spec)
+    frame, solve, sets = teacher.problem.frame, labeller(teacher, workers, progress), []
+    if states is None:
+        parts = make_dataset(teacher.problem, solve, source.spec.training.samples, checked_seed(seed)).sets
+        labels, sets = join(*parts.values()), [[name for name, part in parts.items() for _ in part.z]]
+        given = frame.physical_z(labels.z)
+    else:
+        given = (
+            read_states(Path(states), frame)
+            if isinstance(states, str | Path)
+            else given_states("states", states, frame)
+        )
+        labels = solve(frame.scaled_z(given), "Labelling")
+    result = Labelled(
+        given, np.array([each.name.lower() for each in Status])[labels.status], labels.gamma, frame.physical_u(labels.u)
+    )
+    if out:
+        header = [*frame.z_names[: given.shape[1]], "status", "gamma", *frame.inputs, *["set"] * len(sets)]
+        columns = [*given.T.tolist(), result.status.tolist(), result.gamma.tolist(), *result.u.T.tolist(), *sets]
+        write_file(Path(out), sheet(header, zip(*columns, strict=True)))
+    return result

@@ -1,0 +1,102 @@
+"""`export`: emit, check everything, and only then write."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from rmpcgen.emit.firmware import firmware_files
+from rmpcgen.errors import CheckError, InputError
+from rmpcgen.pipeline.checks import assess, cross_verdicts
+from rmpcgen.pipeline.delivery import Delivery, choose_delivery, compiled, host_for, make_export
+from rmpcgen.pipeline.simulating import standard_simulation
+from rmpcgen.records import Progress, silent
+from rmpcgen.report.page import failure_page, figures, report_page
+from rmpcgen.report.record import Report, as_json
+from rmpcgen.runner.calls import Machine
+from rmpcgen.store.folder import FAILED_REPORTS, check_free, publish, write_file
+from rmpcgen.store.record import FILE, Controller, code_of, dump, load
+from rmpcgen.target import Target
+from rmpcgen.verification.budget import Footprint, check_budget, measure_footprint
+from rmpcgen.verification.golden import golden_vectors
+from rmpcgen.verification.safety import check_certificate
+from rmpcgen.verification.tracking import setpoint_runs
+from rmpcgen.verification.verdict import Verdict, VerdictError, insist
+
+
+@contextmanager
+def reporting_failure(name: str, out: Path) -> Iterator[dict[str, bytes]]:
+    """Put a failed or interrupted run's report beside the last good output. The run may supply a full one."""
+    reports: dict[str, bytes] = {}
+    try:
+        yield reports
+    except (CheckError, KeyboardInterrupt) as error:
+        verdicts = (
+            error.verdicts
+            if isinstance(error, VerdictError)
+            else [Verdict("Run", "failed", str(error) or "interrupted")]
+        )
+        if isinstance(error, KeyboardInterrupt) or not reports:
+            reports |= {"json": as_json({"name": name, "verdicts": verdicts}), "html": failure_page(name, verdicts)}
+        with suppress(InputError):  # a full disk must not hide the first error
+            for file in FAILED_REPORTS:
+                write_file(out / file, reports[file.rpartition(".")[2]])
+            error.add_note(f"The report is {out / FAILED_REPORTS[1]}. No other file was changed.")
+        raise
+
+
+def footprint_on(target: Target, host: Machine, folder: Path, budget: dict[str, int]) -> Footprint:
+    """For CUDA, that of its C on the host."""
+    return measure_footprint(
+        host, folder, host_for(target) if target.runs == "cuda" else target, "instructions" in budget
+    )
+
+
+def release(
+    controller: Controller, delivery: Delivery, out: Path, reports: dict[str, bytes], progress: Progress
+) -> Report:
+    target, name, stage = delivery.target, controller.name, f"Checking the code for {delivery.target.name}"
+    progress(stage, 0, 3)
+    export = make_export(controller, delivery)
+    with compiled(controller, export, target) as (host, scratch):
+        files = {path.name: path.read_bytes() for path in scratch.iterdir()}
+        report = assess(controller, host, target.name)
+        progress(stage, 1, 3)
+        report.verdicts.extend(cross_verdicts(host, scratch, target))
+        progress(stage, 2, 3)
+        footprint = footprint_on(target, host, scratch, controller.budget)
+    tracked, setpoints = setpoint_runs(host) if controller.problem.frame.tracking else (None, None)
+    report.verdicts.extend(
+        filter(None, [tracked, check_budget(footprint, controller.budget) if controller.budget else None])
+    )
+    progress(stage, 3, 3)
+    simulation = standard_simulation(controller, host, progress)
+    report = replace(report, footprint=footprint, costs=tuple(simulation.scores), files=tuple(delivery.names(name)))
+    reports |= {
+        "json": as_json(report),
+        "html": report_page(report, controller, figures(host, controller, simulation, setpoints), simulation),
+    }
+    insist(report.verdicts)
+    files |= firmware_files(host.code, files, delivery.extras, golden_vectors(host))
+    files |= {f"report.{kind}": content for kind, content in reports.items()}
+    publish(out, files | {f"{name}.spec.toml": controller.spec.encode(), FILE: dump(controller, export)})
+    return report
+
+
+def export(
+    folder: str | Path,
+    out: str | Path,
+    target: str = "host",
+    *,
+    arithmetic: str | None = None,
+    extras: Iterable[str] = (),
+    cc: str | None = None,
+    cflags: str | None = None,
+    progress: Progress = silent,
+) -> Report:
+    """Emit a stored controller for a target, with no new training, and check it there."""
+    delivery, controller = choose_delivery(target, arithmetic, extras, cc, cflags), load(Path(folder)).controller
+    check_free(Path(out), delivery.names(controller.name))
+    with reporting_failure(controller.name, Path(out)) as reports:
+        insist(check_certificate(code_of(controller, make_export(controller, replace(delivery, fixed=False)))))
+        return release(controller, delivery, Path(out), reports, progress)

@@ -1,0 +1,1 @@
+"""report.json and report.html, and the plots and CSV files that commands write."""

@@ -1,0 +1,44 @@
+"""The report: every figure in it was measured on, or proved for, the emitted code."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from pydantic_core import to_json
+
+from rmpcgen.dataset import Layout
+from rmpcgen.training.learn import History
+from rmpcgen.verification.accuracy import Accuracy
+from rmpcgen.verification.budget import Footprint
+from rmpcgen.verification.complexity import Complexity
+from rmpcgen.verification.safety import Certified
+from rmpcgen.verification.simulation import Score
+from rmpcgen.verification.verdict import Verdict
+
+
+@dataclass(frozen=True)
+class Report:
+    """A part is None, or empty, where the command does not measure it."""
+
+    name: str
+    version: str
+    digest: str
+    seed: int
+    target: str
+    arithmetic: str
+    verdicts: list[Verdict]
+    assumptions: list[str]
+    limits: list[str]
+    enclosure: str
+    notes: list[str]
+    certificate: Certified
+    network: Complexity
+    accuracy: Accuracy | None
+    dataset: tuple[Layout, ...]
+    training: History
+    footprint: Footprint | None = None
+    costs: tuple[Score, ...] = ()
+    files: tuple[str, ...] = ()
+
+
+def as_json(value: object) -> bytes:
+    return to_json(value, indent=2, inf_nan_mode="null", fallback=lambda each: np.asarray(each).tolist()) + b"\n"
