@@ -41,7 +41,7 @@ def c_files(code: Code, cuda: bool = False) -> dict[str, bytes]:
     values = context(code) | {
         "layers": core_layers(code.network, code.integer, code.kernel)[0],
         "polar": code.network.polar,
-        "quanta": quantum(code.guard.interface),
+        "quanta": [each.tolist() for each in quantum(code.guard.interface)],
         "assumptions": assumptions(code.problem),
         "limits": resolved_limits(code.problem),
         "signal_bits": SIGNAL_BITS,
