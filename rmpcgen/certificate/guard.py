@@ -15,6 +15,7 @@ from rmpcgen.records import Array
 
 LARGEST_SIZE = 32.0  # with the budget's factor of up to 1.5, this stays under the fixed-point saturation of norms at 64
 _SHARE = 0.05  # of the slowest gain's contraction, that the budget demands of every move
+_PACE = 0.25  # of the slowest decay that an ellipsoid's own gain gives a constant plant
 _LARGEST_CORE = 0.97
 _UP = 1 + 1e-9  # so that the checker's doubles may round another way
 
@@ -103,6 +104,12 @@ def _steering(problem: Problem, io: Interface, table: Table, core: Array) -> Ste
     )
 
 
+def _paces(problem: Problem, table: Table, rate: float) -> Array:
+    """The proved rate is so slow that a network could all but stall under it. No proof needs these, which are brisker."""
+    radius = np.abs(np.linalg.eigvals(problem.A + problem.B @ table.F[:, None])).max((1, 2))
+    return np.asarray(np.minimum(1 - _PACE * (1 - radius), rate))
+
+
 def make_guard(problem: Problem, table: Table, io: Interface) -> Guard:
     """An ellipsoid that does not survive this arithmetic's rounding is left out."""
     number = io.arithmetic
@@ -124,6 +131,7 @@ def make_guard(problem: Problem, table: Table, io: Interface) -> Guard:
         delta=number.signal(found.delta * _UP, 1),
         spread=number.coefficients(found.spread.max(0) * _UP, 1),
         rate=rate,
+        pace=number.coefficients(_paces(problem, table, rate[0])[:, None], -1)[:, 0],
         AB=AB,
         rows=rows,
         row_low=number.signal(row_low + 1e-9, 1),

@@ -60,7 +60,8 @@ class Guard:
     core_squared: Array
     delta: Array  # disturbance, sensor error and rounding add at most delta_k + spread . |(z, u)| to |L_k z|
     spread: Array
-    rate: Array  # lambda, the factor by which the budget falls at each step
+    rate: Array  # lambda: outside the cores, every gain lowers its own |L_k z| by this factor
+    pace: Array  # for each ellipsoid, the smaller factor that a proposed move must keep to
     AB: Array
     rows: Array  # the state limits, hard ones first, and their bounds after tightening
     row_low: Array

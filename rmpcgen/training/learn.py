@@ -12,7 +12,7 @@ from rmpcgen.errors import InputError
 from rmpcgen.network import Network
 from rmpcgen.records import Array
 from rmpcgen.spec import schema
-from rmpcgen.training.cost import train_on_cost
+from rmpcgen.training.closed_loop import appease_guard, train_on_cost
 from rmpcgen.training.recipes import Course, Fast, Paper
 from rmpcgen.training.search import Search, Trial
 
@@ -71,4 +71,5 @@ def learn(
             core = train_on_cost(recipe, recipe.fit(wanted.hidden or search.affordable(recipe.ladder()[1])), guard)
         else:
             core = search.given(wanted.hidden, wanted.recipe == "paper") if wanted.hidden else search.smallest()
+            core = appease_guard(recipe, core, guard) if wanted.recipe == "fast" else core
         return recipe.encoding.network(core), history(0.0 if on_cost else recipe.miss(core, course.public))

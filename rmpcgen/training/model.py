@@ -85,7 +85,10 @@ class Encoding:
 
     def batch(self, labels: Labels) -> Batch:
         z, u = (torch.tensor(array, device=self.mean.device) for array in (labels.z, labels.u))
-        return Batch(*(part.float() for part in (*self.inputs(z), u / self.move_size)))
+        features, basis = self.inputs(z)
+        # A gain must be as right near the origin as anywhere, so small states count as if they were larger.
+        weight = (0.5 / (basis.norm(dim=1, keepdim=True) + 1e-30)).clamp(min=1)
+        return Batch(*(part.float() for part in (features, weight * basis, weight * u / self.move_size)))
 
     def network(self, core: Core) -> Network:
         """Fold the scales into the first and last layer."""

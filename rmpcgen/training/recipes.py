@@ -45,6 +45,8 @@ class Recipe(ABC):
         self.labels, self.batch, self.penalty = course.training, encoding.batch(course.training), 0.0
         # Section 3.2: train toward a tightened eta. A promise about nearly all states needs more to spare.
         self.tightening = 0.8 if course.goal.mu <= 0.99 else 0.45
+        aim = self.tightening * course.goal.eta / self.problem.frame.scale[self.problem.frame.nx :]
+        self.tolerance = torch.tensor(aim, device=course.device) / self.encoding.move_size
 
     def loads(self, core: Core, labels: Labels) -> torch.Tensor:
         frame = self.problem.frame
@@ -126,8 +128,6 @@ class Fast(Recipe):
         homogeneous = not (on_cost or course.training.limited.any())
         super().__init__(course, polar_encoding(course.teacher, course.training, course.device, homogeneous))
         self.dimension = self.problem.n - homogeneous
-        aim = self.tightening * course.goal.eta / self.problem.frame.scale[self.problem.frame.nx :]
-        self.tolerance = torch.tensor(aim, device=course.device) / self.encoding.move_size
 
     def ladder(self) -> list[list[int]]:
         if self.dimension <= 1:
@@ -165,10 +165,11 @@ class Fast(Recipe):
         near = known.z[torch.multinomial(self.loads(core, known) ** 2 + 1e-30, count, replacement=True).numpy()]
         spacing = (problem.region_max - problem.region_min) / len(known) ** (1 / problem.n)
         near = np.clip(near + spacing * torch.randn(near.shape).numpy() / 2, problem.region_min, problem.region_max)
-        loop, steps = Rollouts(problem, self.encoding), settling_steps(problem) // 2
+        loop, steps = Rollouts(problem, self.encoding), min(300, 2 * settling_steps(problem))
         starts = loop.tensor(known.z[torch.randint(len(known), (count,)).numpy()])
-        states = loop.run(core, starts, loop.plants(steps, count))[0]
+        states = loop.run(core, starts, steps)[0]
         passed = states[(1 + (steps - 1) * torch.rand(count) ** 2).long(), torch.arange(count)].double().cpu().numpy()
+        passed *= np.maximum(1, 1e-4 / (np.abs(passed).max(1, keepdims=True) + 1e-300))
         more = self.course.label(np.vstack([near, passed]), "Labelling where the network errs")
         self.labels = join(self.labels, more[more.solved])
         self.batch = self.encoding.batch(self.labels)

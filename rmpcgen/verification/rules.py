@@ -81,7 +81,7 @@ class _Steps(_Calls):
         return t, (self.relative * np.abs(z) + blur) @ np.linalg.norm(L, axis=1).T + 4 * self.nz * self.unit
 
     def _proposal(self) -> tuple[Array, Array, Array, Array]:
-        """The clipped move on offer, its error, whether there is one, and whether clipping changed it."""
+        """The clipped move on offer, its error, whether there is one, and whether the status suits keeping it."""
         io, by_caller, u_unit = self.io, self.before["code"] == Op.GUARD, self.io.unit[self.nz :]
         if self.code.fixed:
             given = np.rint(np.hstack([self.measured, io.r0 + self.new["v"]]) / self.unit).astype(np.int64)
@@ -91,37 +91,39 @@ class _Steps(_Calls):
         raw = self.taken(self.before["u"], u_unit)
         offered = np.where(by_caller, np.isfinite(self.before["u"]).all(1), bool(self.code.network.operations))
         u = np.where(by_caller[:, None], self.clip(raw), net)
-        rounded = 4 * EPS * np.abs(self.old["previous"]) if len(io.du_low) else 0
-        return u, np.where(by_caller[:, None], 0, error) + rounded, offered, by_caller & (u != raw).any(1)
+        rounded = 4 * EPS * (np.abs(self.old["previous"]) + np.abs(u)) + self.unit if len(io.du_low) else 0
+        # A caller's move that had to be clipped counts as replaced. At a rate limit, rounding decides that.
+        same, inside = self.close(u, raw, rounded), (self.clip(raw + 2 * rounded) > u) & (self.clip(raw - 2 * rounded) < u)
+        may_clip = by_caller & (~inside.all(1) if len(io.du_low) else (u != raw).any(1))
+        said = np.where(self.status == Answer.OK, same | ~by_caller, may_clip & (self.status == Answer.FALLBACK))
+        return u, np.where(by_caller[:, None], 0, error) + rounded, offered, said
 
-    def _margin(self, u: Array, error: Array, usable: Array, strict: Array, in_core: Array) -> tuple[Array, Array]:
-        """Whether the move surely passes the guard's test, and whether it may."""
+    def _passes(self, u: Array, error: Array, budget: Array, usable: Array, strict: Array, sign: int) -> Array:
+        """Whether the move passes the guard's test: surely for a `sign` of 1, and possibly for -1."""
         guard, nz, scale = self.guard, self.nz, self.io.scale[self.nz :]
         y = np.hstack([self.z, (u - self.rest[:, nz:]) / scale])
         dy = self.blur + self.relative * np.abs(y) + np.pad(error / scale, ((0, 0), (nz, 0)))
-        room = np.where(in_core, 0, self.new["budget"])[:, None].clip(guard.core, guard.table.size)
+        room = budget[:, None].clip(guard.core, guard.table.size)
         room = room - guard.delta - (np.abs(y) @ guard.spread)[:, None]
         binding = strict[:, None] | (np.arange(len(guard.rows)) < guard.hard_rows)
-        found = []
-        for sign in (1, -1):
-            fits, holds = usable.copy(), np.ones(len(y), bool)
-            for AB in guard.AB:
-                z, dz = y @ AB.T, dy @ np.abs(AB).T + self.unit
-                t, dt = self._values(z, dz)
-                fits &= t + sign * dt <= room
-                value, slack = z @ guard.rows.T, sign * (dz @ np.abs(guard.rows).T + self.unit)
-                holds &= (~binding | (guard.row_low <= value - slack) & (value + slack <= guard.row_high)).all(1)
-            if len(guard.move_low):
-                low, high = y[:, nz:] - sign * dy[:, nz:], y[:, nz:] + sign * dy[:, nz:]
-                holds &= ~strict | ((guard.move_low <= low) & (high <= guard.move_high)).all(1)
-            found.append(holds & fits.any(1))
-        return found[0], found[1]
+        fits, holds = usable.copy(), np.ones(len(y), bool)
+        for AB in guard.AB:
+            z, dz = y @ AB.T, dy @ np.abs(AB).T + self.unit
+            t, dt = self._values(z, dz)
+            fits &= t + sign * dt <= room
+            value, slack = z @ guard.rows.T, sign * (dz @ np.abs(guard.rows).T + self.unit)
+            holds &= (~binding | (guard.row_low <= value - slack) & (value + slack <= guard.row_high)).all(1)
+        if len(guard.move_low):
+            low, high = y[:, nz:] - sign * dy[:, nz:], y[:, nz:] + sign * dy[:, nz:]
+            holds &= ~strict | ((guard.move_low <= low) & (high <= guard.move_high)).all(1)
+        return np.asarray(holds & fits.any(1))
 
-    def _budget(self, W: Array, dW: Array) -> Array:
-        old, new, rate = self.old["budget"], self.new["budget"], self.guard.rate[0]
-        kept, reset = (W + dW < old) & (old < 1.41 * (W - dW)), (old < W - dW) | (old > 1.501 * (W + dW))
-        within = (rate * np.where(reset, 1.41, 1) * (W - dW) <= new + self.unit) & (new <= 1.501 * (W + dW))
-        return np.asarray(within & (~kept | self.close(new, rate * old)))
+    def _budget(self, W: Array, dW: Array) -> tuple[Array, Array]:
+        """The least and the most that the budget may be at the start of this step."""
+        old, (low, high) = self.old["budget"], (W * (1 - 1e-4) - dW, W + dW)
+        kept, reset = (high < old) & (old < 1.5 * low), (old < low) | (old > 1.5 * high)
+        least = np.select([old < 0, kept, reset], [low, old, 1.5 * low], low)
+        return least, np.select([old < 0, kept], [high, old], 1.5 * high)
 
     def _setpoint(self) -> Array:
         """v stays in range. From a certified state it moves only toward its goal, and only where there is room."""
@@ -148,16 +150,14 @@ class _Steps(_Calls):
             )
         )
 
-    def judge(self) -> tuple[dict[str, Array], Array]:
-        """Whether each rule holds for each call, and which calls lie clear of every threshold."""
-        guard, table, frame, t, dt, status = (
-            self.guard,
-            self.guard.table,
-            self.code.problem.frame,
-            self.t,
-            self.dt,
-            self.status,
-        )
+    def _is_gain(self, k: int) -> Array:
+        F, scale = self.guard.table.F[k], self.io.scale[self.nz :]
+        slack = (self.blur[:, : self.nz] + self.relative * np.abs(self.z)) @ np.abs(F).T + self.blur[:, self.nz :]
+        return self.close(self.u, self.clip(self.rest[:, self.nz :] + self.z @ F.T * scale), slack * scale)
+
+    def _decision(self) -> tuple[Array, Array]:
+        """Whether move, status and budget are those of a branch that the guard may take, and where that is clear."""
+        guard, table, t, dt, status = self.guard, self.guard.table, self.t, self.dt, self.status
         holds, hard = t <= table.size, np.arange(len(table)) < table.hard
         strict = (holds & hard).any(1)
         usable = hard | ~strict[:, None]
@@ -166,44 +166,38 @@ class _Steps(_Calls):
         clear = self.finite & ~((np.abs(t - table.size) <= dt) | (np.abs(t - guard.core) <= dt)).any(1)
         among = np.where(in_core[:, None], cores, usable & holds)
         W, dW = np.where(among, t, 1e30).min(1), (dt * among).max(1)
+        least = among & (t - dt <= (W + dW)[:, None])
+        gains = np.column_stack([self._is_gain(k) for k in range(len(table))])
+        lowest, highest = self._budget(W, dW)
+        lowest = lowest * np.where(least, guard.pace, 1).min(1) * (1 - 2 * EPS) - self.unit
+        highest = highest * np.where(least, guard.pace, 0).max(1) * (1 + 2 * EPS) + self.unit
 
-        offer, error, offered, changed = self._proposal()
-        surely, maybe = (each & offered & inside for each in self._margin(offer, error, usable, strict, in_core))
-        scale, dz = self.io.scale[self.nz :], self.blur[:, : self.nz] + self.relative * np.abs(self.z)
-        fell_back = np.zeros(len(t), bool)
-        for k, F in enumerate(table.F):
-            slack = (dz @ np.abs(F).T + self.blur[:, self.nz :]) * scale
-            right = self.close(self.u, self.clip(self.rest[:, self.nz :] + self.z @ F.T * scale), slack)
-            fell_back |= right & (~inside | (among[:, k] & (t[:, k] - dt[:, k] <= W + dW)))
-        replaced = np.where(inside, np.where(strict, Answer.FALLBACK, Answer.SOFTENED), Answer.OUTSIDE)
-        unchanged = ~changed | self.close(offer, self.taken(self.before["u"], self.io.unit[self.nz :]), error)
-        at_rate_limit = bool(len(self.io.du_low)) & (self.before["code"] == Op.GUARD)
-        reported = np.where(
-            strict,
-            np.where(status == Answer.OK, unchanged, (status == Answer.FALLBACK) & (changed | at_rate_limit)),
-            status == replaced,
-        )
-        accepted = maybe & self.close(self.u, offer, error + self.blur[:, self.nz :] * scale) & reported
+        offer, error, offered, said = self._proposal()
+        budget, replaced = self.new["budget"], np.where(strict, Answer.FALLBACK, Answer.SOFTENED)
+        accepted = offered & self._passes(offer, error, budget * ~in_core, usable, strict, -1)
+        accepted &= (lowest <= budget) & (budget <= highest)
+        accepted &= self.close(self.u, offer, error + self.blur[:, self.nz :] * self.io.scale[self.nz :])
+        accepted &= np.where(strict, said, status == Answer.SOFTENED)
+        refused = ~(offered & self._passes(offer, error, lowest * ~in_core, usable, strict, 1))
+        refused &= (least & gains).any(1) & (status == replaced) & (budget < 0)
+        outside = (status == Answer.OUTSIDE) & gains.any(1) & (budget == 0)
+        return np.where(inside, accepted | refused, outside), clear
 
-        u, change = (
-            self.after["u"].astype(float),
-            (self.u - self.old["previous"]) * self.io.unit[self.nz :] if frame.remembers else 0 * self.u,
-        )
-        coasted = (status == Answer.BAD_INPUT) & self.close(self.u, self.clip(self.io.origin[self.nz :] + 0 * self.u))
-        frozen = (self.new["integral"] == self.old["integral"]).all(1)
+    def judge(self) -> tuple[dict[str, Array], Array]:
+        """Whether each rule holds for each call, and which calls lie clear of every threshold."""
+        frame, u = self.code.problem.frame, self.after["u"].astype(float)
+        change = (self.u - self.old["previous"]) * self.io.unit[self.nz :] if frame.remembers else 0 * u
+        coasted = self.close(self.u, self.clip(self.io.origin[self.nz :] + 0 * u)) & (self.status == Answer.BAD_INPUT)
+        coasted &= (self.new["integral"] == self.old["integral"]).all(1)
+        right, clear = self._decision()
         rules = {
             "u is inside the hard input limits": ((frame.u_min <= u) & (u <= frame.u_max)).all(1),
             "u is inside the rate limits": ((frame.du_min <= change) & (change <= frame.du_max)).all(1),
-            "a state that is not finite gives BAD_INPUT": np.where(
-                self.finite, status < Answer.BAD_INPUT, coasted & frozen
-            ),
+            "BAD_INPUT means that x is not finite": np.where(self.finite, self.status < Answer.BAD_INPUT, coasted),
             "the move is remembered": self.close(self.new["previous"], self.u[:, : self.nz - self.nx]),
-            "a safe move is kept, and any other is replaced": ~clear
-            | accepted
-            | (~surely & fell_back & (status == replaced)),
-            "the budget falls": ~clear | np.where(inside, self._budget(W, dW), self.new["budget"] == 0),
+            "a safe move is kept, any other is replaced, and the budget falls": ~clear | right,
         }
-        if guard.steering:
+        if self.guard.steering:
             rules["the applied setpoint follows safely"] = ~self.finite | self._setpoint()
         return rules, clear
 

@@ -1,0 +1,87 @@
+"""Training through rollouts: to keep the guard from stepping in, and to lower the closed-loop cost."""
+
+import torch
+from torch import Tensor
+
+from rmpcgen.certificate.record import Guard
+from rmpcgen.problem.lqr import nominal_lqr, settling_steps
+from rmpcgen.training.descent import imitation_loss, preconditioned_descent
+from rmpcgen.training.model import Core, predict
+from rmpcgen.training.recipes import Recipe
+from rmpcgen.training.refusal import Refusal
+from rmpcgen.training.rollouts import Rollouts
+
+_RUNS = 192
+_MARGIN = 0.99  # of each of the guard's thresholds, that moves are trained to stay under
+_OVERRIDES = 0.004  # the share of steps above which an imitating network is tuned
+
+
+class _Loops:
+    def __init__(self, recipe: Recipe, guard: Guard) -> None:
+        problem, z = recipe.problem, recipe.course.training.z
+        self.loop = loop = Rollouts(problem, recipe.encoding)
+        self.refusal, self.settling = Refusal(loop, guard), settling_steps(problem)
+        self.Q, self.R, self.P = map(loop.tensor, (problem.Q, problem.R, nominal_lqr(problem)[0]))
+        self.starts = loop.tensor(z[guard.table.holds(z).any(1) & problem.within_limits(z) & z.any(1)])
+        self.later = self.starts[:1]
+
+    def draw(self, count: int, later: int = 0) -> Tensor:
+        z = torch.cat([pool[torch.randint(len(pool), (n,))] for pool, n in ((self.starts, count), (self.later, later))])
+        return z[torch.randperm(len(z))]
+
+    def to_go(self, z: Tensor) -> Tensor:
+        return (z @ self.P * z).sum(-1).clamp(min=1e-20)
+
+    def visited(self, core: Core, count: int) -> tuple[Tensor, Tensor, Tensor]:
+        """Whole runs: their states and moves, and which steps are still certified and under way."""
+        with torch.no_grad():
+            z, wanted = self.loop.run(core, self.draw(count), min(300, 2 * self.settling))
+        z = z[:-1]
+        return z, self.loop.clip(z, wanted), (self.to_go(z) > 1e-6 * self.to_go(z[0])) & self.refusal.holds(z)
+
+    def overrides(self, core: Core) -> float:
+        z, u, counted = self.visited(core, 512)
+        return float((self.refusal(z, u, 1.0)[counted] > 0).float().mean())
+
+    def cost(self, core: Core) -> Tensor:
+        """The log of each run's cost, so that all starts count alike, plus a penalty for moves that would be replaced."""
+        steps = min(60, self.settling)
+        states, wanted = self.loop.run(core, self.draw(_RUNS, _RUNS // 3), steps)
+        z, to_go = states[:-1], self.to_go(states)
+        u = self.loop.clip(z, wanted)
+        total = ((z @ self.Q * z).sum(2) + (u @ self.R * u).sum(2)).sum(0) + to_go[-1]
+        # Slow plants outlast one rollout, so later ones start where this one passed.
+        passed = states[[steps // 4, steps]].detach().flatten(0, 1)
+        lively = (to_go[[steps // 4, steps]] > 1e-3 * to_go[0]).flatten() & (passed.abs().amax(1) > 1e-3)
+        self.later = torch.cat([passed[lively & self.refusal.holds(passed)], self.later])[:4096]
+        weight = (to_go[:-1] / to_go[0]).detach().clamp(max=1) ** 0.25
+        refusal = (weight * self.refusal(z, u, _MARGIN)).sum(0)
+        wasted = ((wanted - u) / self.loop.size).square().mean((0, 2))
+        return (total.log() + (0.5 * refusal).log1p() + 1e-3 * wasted).mean()
+
+
+def train_on_cost(recipe: Recipe, core: Core, guard: Guard) -> Core:
+    """The guard keeps any network safe, so this one is free to do better than the teacher."""
+    stage = "Training on closed-loop cost"
+    return preconditioned_descent(core, _Loops(recipe, guard).cost, recipe.steps(1000), 0.004, stage, recipe.course.progress)
+
+
+def appease_guard(recipe: Recipe, core: Core, guard: Guard) -> Core:
+    """Where the guard often replaces an imitating network's move, add a penalty for that, if eta can bear it."""
+    loops, public = _Loops(recipe, guard), recipe.course.public
+    before = loops.overrides(core)
+    if not before > _OVERRIDES:
+        return core
+    imitation, runs = imitation_loss(recipe.batch, recipe.tolerance), []
+
+    def loss(trial: Core) -> Tensor:
+        if not runs:
+            z, _, counted = loops.visited(trial, 640)
+            runs.extend(zip(z.split(16, 1), counted.split(16, 1), strict=True))
+        z, counted = runs.pop()
+        u = predict(trial, *recipe.encoding.inputs(z.flatten(0, 1))).view(*counted.shape, -1) * loops.loop.size
+        return imitation(trial) + 0.3 * loops.refusal(z, loops.loop.clip(z, u), _MARGIN)[counted].mean()
+
+    tuned = preconditioned_descent(core, loss, recipe.steps(2000), 0.002, "Tuning to the guard", recipe.course.progress)
+    better = loops.overrides(tuned) < before and recipe.miss(tuned, public) <= max(1.1, recipe.miss(core, public))
+    return tuned if better else core
