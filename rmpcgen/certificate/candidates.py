@@ -1,6 +1,6 @@
 """Ellipsoids for the table: the teacher's LMIs, with a rate of contraction and room for disturbance and rounding."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -96,9 +96,12 @@ def solve_candidates(at: Coordinates, request: Request, rho: float, share: float
     return Table(L.reshape(-1, n, n), F.reshape(-1, at.problem.m, n), size, sum(not row[0] for row in rows))
 
 
+def tier_order(*tables: Table) -> Array:
+    """The order that puts the hard ellipsoids of them all first."""
+    return np.argsort(np.concatenate([np.arange(len(table)) >= table.hard for table in tables]), kind="stable")
+
+
 def merge(*tables: Table) -> Table:
-    """One table of them all, hard ellipsoids first."""
-    soft = np.concatenate([np.arange(len(table)) >= table.hard for table in tables])
-    order = np.argsort(soft, kind="stable")
+    order = tier_order(*tables)
     L, F, size = (np.concatenate([getattr(table, name) for table in tables])[order] for name in ("L", "F", "size"))
-    return replace(tables[0], L=L, F=F, size=size, hard=int((~soft).sum()))
+    return Table(L, F, size, sum(table.hard for table in tables))

@@ -6,6 +6,7 @@ import numpy as np
 
 from rmpcgen.certificate.bounds import bounds
 from rmpcgen.certificate.candidates import Request, merge, solve_candidates
+from rmpcgen.certificate.choice import Pool, choose
 from rmpcgen.certificate.guard import LARGEST_SIZE, own_cores, rounded, sound
 from rmpcgen.certificate.record import Table
 from rmpcgen.errors import CheckError
@@ -19,9 +20,8 @@ from rmpcgen.teacher.workers import entries
 
 _ROUNDS = 8
 _BATCH = 8
-_UNCOVERED, _SOFT = 60.0, 15.0  # what a state costs the choice, in units of the log of its bound
-_WORTHWHILE = 0.01  # the least gain in the mean of that cost for which an ellipsoid is added
 _SHARES = 0.5, 0.9
+_FIXED_ERROR = 2e-6  # about what fixed point adds to each entry of the next state
 
 
 def _disturbed(problem: Problem) -> bool:
@@ -36,38 +36,21 @@ def _rates(problem: Problem) -> list[float]:
     return list(1 - np.geomspace(max(fastest, 2 * slowest), slowest, steps))
 
 
-def _sound_candidates(at: Coordinates, requests: list[Request], share: float) -> tuple[Table, Array]:
-    """The candidates that pass the checker's own tests, and the radius of each one's core."""
+def _sound_candidates(at: Coordinates, requests: list[Request], share: float) -> Pool:
+    """The candidates that pass the checker's own tests."""
     problem = at.problem
     parts = [solve_candidates(at, request, rho, share) for request in requests for rho in _rates(problem)]
     table = merge(*parts)
     if not len(table):
-        return table, np.zeros(0)
+        return Pool(table, np.zeros((0, 2)))
     # The checker's absolute errors are relative to the final sizes, which are only known after the choice.
     unit = table.size / LARGEST_SIZE
     sized = rounded(replace(table, L=table.L / unit[:, None, None], size=table.size / unit), FLOAT)
     found = bounds(problem, make_interface(problem.frame), sized, FLOAT.coefficients(problem.AB))
     keep = np.flatnonzero(sound(problem, sized, found))
-    return table.take(keep), (own_cores(found) * unit)[keep]
-
-
-def _choose(losses: Array, weights: Array, hard: int, most: int) -> list[int]:
-    """Greedy facility location, then exchanges. The first choice is a hard ellipsoid, so that there is one."""
-
-    def best_beside(others: list[int]) -> tuple[int, float]:
-        now = losses[:, others].min(1, initial=np.inf)
-        totals = weights @ np.minimum(losses if any(k < hard for k in others) else losses[:, :hard], now[:, None])
-        return int(totals.argmin()), float(weights @ now - totals.min())
-
-    chosen: list[int] = []
-    while len(chosen) < most:
-        k, gain = best_beside(chosen)
-        if gain < _WORTHWHILE:
-            break
-        chosen.append(k)
-    for _ in chosen:
-        chosen = [*chosen[1:], best_beside(chosen[1:])[0]]
-    return sorted(set(chosen))
+    rounding = _FIXED_ERROR * np.linalg.norm(sized.L, axis=1).sum(1) / np.maximum(1 - found.rho, 1e-9)
+    cores = np.column_stack([own_cores(found), own_cores(found) + rounding]) * unit[:, None]
+    return Pool(table.take(keep), cores[keep])
 
 
 def _requests(at: Coordinates, z: Array, beta: Array, rng: np.random.Generator) -> list[Request]:
@@ -97,7 +80,7 @@ def _no_certificate(at: Coordinates, probe: list[Request]) -> CheckError:
     def works(share: float) -> bool:
         D = problem.D.copy()
         D[:, :, : len(problem.w_max)] *= share
-        return _sound_candidates(replace(at, problem=replace(problem, D=D)), probe, _SHARES[-1])[0].hard > 0
+        return _sound_candidates(replace(at, problem=replace(problem, D=D)), probe, _SHARES[-1]).table.hard > 0
 
     if not len(problem.w_max) or not works(0):
         causes = (
@@ -125,13 +108,12 @@ def _probe(at: Coordinates, z: Array) -> list[Request]:
     return [Request(H, np.ones(_BATCH)), Request(H, np.ones(_BATCH), widest=True)]
 
 
-def first_candidates(at: Coordinates, z: Array) -> tuple[Table, Array, float]:
-    """Some sound ellipsoids, their cores, and the share of their contraction that the disturbance needed."""
+def first_candidates(at: Coordinates, z: Array) -> tuple[Pool, float]:
+    """Some sound ellipsoids, and the share of their contraction that the disturbance needed."""
     probe = _probe(at, z)
     for share in _SHARES if _disturbed(at.problem) else _SHARES[:1]:
-        pool, cores = _sound_candidates(at, probe, share)
-        if pool.hard:
-            return pool, cores, share
+        if (pool := _sound_candidates(at, probe, share)).table.hard:
+            return pool, share
     raise _no_certificate(at, probe)
 
 
@@ -139,32 +121,22 @@ def design_table(teacher: Teacher, feasible: Labels, seed: int, progress: Progre
     at, problem, rng = teacher.at, teacher.problem, np.random.default_rng([seed, 2])
     labels = feasible[rng.permutation(np.flatnonzero(feasible.z.any(1)))[:6000]]
     progress("Choosing the guard's table", 0, 1)
-    pool, cores, share = first_candidates(at, labels.z)
+    pool, share = first_candidates(at, labels.z)
 
     # States on the way in matter for the cost. Those past a hard limit need not be covered.
     inner = labels.z[:1500] * np.exp(rng.uniform(-4, 0, (min(1500, len(labels)), 1)))
     z, beta = np.vstack([labels.z, inner]), np.concatenate([labels.beta, np.ones(len(inner))])
     weights = np.where(problem.within_limits(z), 1, 0.1) / len(z)
     rounds = _ROUNDS if entries(problem) < 20_000 else 2
-    for turn in range(rounds + 1):
-        values, soft = pool.values(z), np.arange(len(pool)) >= pool.hard
-        losses = np.where(values <= pool.size, np.log(values + cores) + _SOFT * soft, np.inf)
-        least = losses.min(1, keepdims=True)
-        losses = np.minimum(losses - np.where(np.isfinite(least), least, 0), _UNCOVERED)
-        chosen = _choose(losses, weights, pool.hard, 16 if problem.n <= 4 else 32)
+    most = 16 if problem.n <= 4 else 32
+    for turn in range(rounds):
         progress("Choosing the guard's table", turn, rounds)
-        if turn == rounds:
-            break
-        missed = ~pool.take(np.array(chosen)).holds(z)[:, ~soft[chosen] | (turn % 2 == 0)].any(1)
-        missed &= problem.within_limits(z) & ((beta == 1) | (turn % 2 == 0))
+        table, any_tier = choose(pool, z, weights, most, thresholds=1), turn % 2 == 0
+        missed = ~table.holds(z)[:, : None if any_tier else table.hard].any(1)
+        missed &= problem.within_limits(z) & ((beta == 1) | any_tier)
         wanted = missed if turn > 1 and missed.any() else np.ones(len(z), bool)
-        more, more_cores = _sound_candidates(
-            at, _requests(at, z[wanted], beta[wanted], rng), _SHARES[turn % 3 == 2] if share == _SHARES[0] else share
-        )
-        cores = np.concatenate(
-            [cores[: pool.hard], more_cores[: more.hard], cores[pool.hard :], more_cores[more.hard :]]
-        )
-        pool = merge(pool, more)
-    table = pool.take(np.array(chosen))
+        pool += _sound_candidates(at, _requests(at, z[wanted], beta[wanted], rng), max(share, _SHARES[turn % 3 == 2]))
+    table = choose(pool, z, weights, most, thresholds=10)
+    progress("Choosing the guard's table", rounds, rounds)
     unit = table.size.max() / (0.99 * LARGEST_SIZE)
     return replace(table, L=table.L / unit, size=table.size / unit)

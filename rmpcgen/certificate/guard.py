@@ -83,12 +83,17 @@ def move_bounds(problem: Problem, io: Interface) -> tuple[Array, Array]:
     return ends[0, wanted], ends[1, wanted]
 
 
-def _steering(problem: Problem, io: Interface, table: Table, core: Array) -> Steering | None:
+def _steering(problem: Problem, io: Interface, table: Table, core: Array, pace: Array) -> Steering | None:
     frame, tracking, number = problem.frame, problem.frame.tracking, io.arithmetic
     if tracking is None:
         return None
     n, hard = problem.n, slice(table.hard)
+    # An ellipsoid lets v lead the state by some distance, and closes that at its own pace. Those that are wider than
+    # the quickest would only leave the state under a sluggish gain, so they give no more room than their cores.
+    lead = (table.size / np.linalg.norm(table.L @ (io.shift[:n] / io.scale[:n, None]), 2, axis=(1, 2)))[hard]
+    brisk = lead <= lead[np.argmax(lead * (1 - pace[hard]))]
     room = np.maximum(0.9 * table.size, (table.size + core) / 2)[hard]
+    room = np.where(brisk, room, np.minimum(room, 1.05 * core[hard]))
     widest = table.L[np.argmax(n * np.log(table.size[hard]) - np.linalg.slogdet(table.L[hard])[1])] / io.scale[:n]
     slack = 4 * EPS * (np.abs(tracking.r0) + np.abs(reach(tracking)).max(0))
     return Steering(
@@ -120,6 +125,7 @@ def make_guard(problem: Problem, table: Table, io: Interface) -> Guard:
     found = bounds(problem, io, table, AB)
     rate = number.coefficients(np.array([1 - _SHARE * (1 - found.rho.max())]), 1)
     core = number.signal(cores(found, rate[0]) * (_UP + 4 * EPS) + number.unit, 1)
+    pace = number.coefficients(_paces(problem, table, rate[0])[:, None], -1)[:, 0]
     rows = number.coefficients(problem.states.rows[limit_order(problem)])
     (row_low, row_high), (move_low, move_high) = state_bounds(problem, io, AB, rows, found), move_bounds(problem, io)
     return Guard(
@@ -131,7 +137,7 @@ def make_guard(problem: Problem, table: Table, io: Interface) -> Guard:
         delta=number.signal(found.delta * _UP, 1),
         spread=number.coefficients(found.spread.max(0) * _UP, 1),
         rate=rate,
-        pace=number.coefficients(_paces(problem, table, rate[0])[:, None], -1)[:, 0],
+        pace=pace,
         AB=AB,
         rows=rows,
         row_low=number.signal(row_low + 1e-9, 1),
@@ -139,5 +145,5 @@ def make_guard(problem: Problem, table: Table, io: Interface) -> Guard:
         hard_rows=int((~problem.states.soft).sum()),
         move_low=number.signal(move_low + 1e-9, 1),
         move_high=number.signal(move_high - 1e-9, -1),
-        steering=_steering(problem, io, table, core),
+        steering=_steering(problem, io, table, core, pace),
     )

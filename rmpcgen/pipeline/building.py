@@ -70,8 +70,8 @@ def make_controller(
     if draft.budget:
         alone = _budget_verdict(draft, delivery)
         insist([replace(alone, detail=f"for the guard alone, {alone.detail}")])
-    course = Course(teacher, training, validation, public, label, goal, spec.training, device, progress)
-    network, history = learn(course, spec.network, guard, lambda *found: _fits(draft, *found, delivery), seed)
+    course = Course(teacher, training, validation, public, guard, label, goal, spec.training, device, progress)
+    network, history = learn(course, spec.network, lambda *found: _fits(draft, *found, delivery), seed)
     return replace(draft, network=network, history=history)
 
 

@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor
 
-from rmpcgen.certificate.record import Guard
 from rmpcgen.problem.lqr import nominal_lqr, settling_steps
 from rmpcgen.training.descent import imitation_loss, preconditioned_descent
 from rmpcgen.training.model import Core, predict
@@ -17,12 +16,12 @@ _OVERRIDES = 0.004  # the share of steps above which an imitating network is tun
 
 
 class _Loops:
-    def __init__(self, recipe: Recipe, guard: Guard) -> None:
-        problem, z = recipe.problem, recipe.course.training.z
+    def __init__(self, recipe: Recipe) -> None:
+        problem = recipe.problem
         self.loop = loop = Rollouts(problem, recipe.encoding)
-        self.refusal, self.settling = Refusal(loop, guard), settling_steps(problem)
+        self.refusal, self.settling = Refusal(loop, recipe.course.guard), settling_steps(problem)
         self.Q, self.R, self.P = map(loop.tensor, (problem.Q, problem.R, nominal_lqr(problem)[0]))
-        self.starts = loop.tensor(z[guard.table.holds(z).any(1) & problem.within_limits(z) & z.any(1)])
+        self.starts = loop.tensor(recipe.starts)
         self.later = self.starts[:1]
 
     def draw(self, count: int, later: int = 0) -> Tensor:
@@ -60,15 +59,15 @@ class _Loops:
         return (total.log() + (0.5 * refusal).log1p() + 1e-3 * wasted).mean()
 
 
-def train_on_cost(recipe: Recipe, core: Core, guard: Guard) -> Core:
+def train_on_cost(recipe: Recipe, core: Core) -> Core:
     """The guard keeps any network safe, so this one is free to do better than the teacher."""
     stage = "Training on closed-loop cost"
-    return preconditioned_descent(core, _Loops(recipe, guard).cost, recipe.steps(1000), 0.004, stage, recipe.course.progress)
+    return preconditioned_descent(core, _Loops(recipe).cost, recipe.steps(1000), 0.004, stage, recipe.course.progress)
 
 
-def appease_guard(recipe: Recipe, core: Core, guard: Guard) -> Core:
+def appease_guard(recipe: Recipe, core: Core) -> Core:
     """Where the guard often replaces an imitating network's move, add a penalty for that, if eta can bear it."""
-    loops, public = _Loops(recipe, guard), recipe.course.public
+    loops, public = _Loops(recipe), recipe.course.public
     before = loops.overrides(core)
     if not before > _OVERRIDES:
         return core

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
-from rmpcgen.certificate.record import Guard
 from rmpcgen.errors import InputError
 from rmpcgen.network import Network
 from rmpcgen.records import Array
@@ -53,7 +52,7 @@ def _repeatable(seed: int) -> Iterator[None]:
 
 
 def learn(
-    course: Course, wanted: schema.Network, guard: Guard, fits: Callable[[Network, History], bool], seed: int
+    course: Course, wanted: schema.Network, fits: Callable[[Network, History], bool], seed: int
 ) -> tuple[Network, History]:
     if wanted.hidden == []:
         return Network(), History()
@@ -68,8 +67,8 @@ def learn(
             return History(tuple(search.trials), recipe.penalty, added, spare, (1 + course.goal.mu) / 2)
 
         if on_cost:
-            core = train_on_cost(recipe, recipe.fit(wanted.hidden or search.affordable(recipe.ladder()[1])), guard)
+            core = train_on_cost(recipe, recipe.fit(wanted.hidden or search.affordable(recipe.ladder()[1])))
         else:
             core = search.given(wanted.hidden, wanted.recipe == "paper") if wanted.hidden else search.smallest()
-            core = appease_guard(recipe, core, guard) if wanted.recipe == "fast" else core
+            core = appease_guard(recipe, core) if wanted.recipe == "fast" else core
         return recipe.encoding.network(core), history(0.0 if on_cost else recipe.miss(core, course.public))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from rmpcgen.certificate import Guard
 from rmpcgen.dataset import Labeller
 from rmpcgen.goal import Goal
 from rmpcgen.network.pytorch import Law
@@ -19,7 +20,7 @@ from rmpcgen.training.descent import imitation_loss, momentum_descent, precondit
 from rmpcgen.training.model import Core, Encoding, plain_encoding, polar_encoding, random_core, widths
 from rmpcgen.training.polish import polish
 from rmpcgen.training.ridge import fit_last_layer
-from rmpcgen.training.rollouts import Rollouts
+from rmpcgen.training.rollouts import Rollouts, run_starts
 
 _POLISHED = 2400  # Levenberg-Marquardt costs the square of the parameter count, so past this it is left out
 
@@ -32,6 +33,7 @@ class Course:
     training: Labels
     validation: Labels
     public: Labels
+    guard: Guard
     label: Labeller
     goal: Goal
     settings: Training
@@ -43,6 +45,7 @@ class Recipe(ABC):
     def __init__(self, course: Course, encoding: Encoding) -> None:
         self.course, self.encoding, self.problem = course, encoding, course.teacher.problem
         self.labels, self.batch, self.penalty = course.training, encoding.batch(course.training), 0.0
+        self.starts = run_starts(self.problem, course.guard, course.training.z)
         # Section 3.2: train toward a tightened eta. A promise about nearly all states needs more to spare.
         self.tightening = 0.8 if course.goal.mu <= 0.99 else 0.45
         aim = self.tightening * course.goal.eta / self.problem.frame.scale[self.problem.frame.nx :]
@@ -166,7 +169,7 @@ class Fast(Recipe):
         spacing = (problem.region_max - problem.region_min) / len(known) ** (1 / problem.n)
         near = np.clip(near + spacing * torch.randn(near.shape).numpy() / 2, problem.region_min, problem.region_max)
         loop, steps = Rollouts(problem, self.encoding), min(300, 2 * settling_steps(problem))
-        starts = loop.tensor(known.z[torch.randint(len(known), (count,)).numpy()])
+        starts = loop.tensor(self.starts[torch.randint(len(self.starts), (count,)).numpy()])
         states = loop.run(core, starts, steps)[0]
         passed = states[(1 + (steps - 1) * torch.rand(count) ** 2).long(), torch.arange(count)].double().cpu().numpy()
         passed *= np.maximum(1, 1e-4 / (np.abs(passed).max(1, keepdims=True) + 1e-300))

@@ -1,11 +1,26 @@
 """The bare network in closed loop with the polytope, in a form that gradients pass through."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from rmpcgen.certificate import Guard
 from rmpcgen.problem import Problem
 from rmpcgen.problem.lqr import factor, nominal_lqr
+from rmpcgen.records import Array
 from rmpcgen.training.model import Core, Encoding, predict
+
+
+def run_starts(problem: Problem, guard: Guard, feasible: Array) -> Array:
+    """Certified states of the region. With setpoints, a third are moved as far as the applied one may lead them."""
+    table = guard.table
+    z = feasible[table.holds(feasible).any(1) & problem.within_limits(feasible) & feasible.any(1)]
+    if guard.steering:
+        io, count = guard.interface, len(z[::3])
+        lead = torch.randn(count, len(io.r0)).double().numpy() @ (io.shift / io.scale[:, None])[: problem.n].T
+        most = (np.sqrt(guard.steering.room_squared) / table.values(lead)[:, : table.hard]).max(1, keepdims=True)
+        z[::3] = lead * most * torch.rand(count, 1).numpy() ** 0.3
+    return np.asarray(z if len(z) else feasible)
 
 
 class Rollouts:

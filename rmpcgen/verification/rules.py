@@ -144,7 +144,7 @@ class _Steps(_Calls):
         arrived = self.close(new["v"], goal)
         return np.asarray(
             ((io.v_low <= new["v"]) & (new["v"] <= io.v_high) & (new["r"] == old["r"])).all(1)
-            & (~was_certified | stayed | (roomy & toward))
+            & (~was_certified | stayed | (roomy & (toward | (old["budget"] == 0))))
             & np.where(
                 could_arrive, arrived & integrated, (arrived & integrated) | (new["integral"] == old["integral"]).all(1)
             )
