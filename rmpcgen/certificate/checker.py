@@ -18,7 +18,7 @@ def _conditions(problem: Problem, guard: Guard) -> dict[str, Array | bool]:
     found, rate = bounds(problem, io, table, guard.AB), guard.rate[0]
     row_low, row_high = state_bounds(problem, io, guard.AB, guard.rows, found)
     move_low, move_high = move_bounds(problem, io)
-    factors = table.L, table.F, guard.AB, guard.rows, guard.spread, guard.rate, guard.pace[:, None]
+    factors = table.L, table.F, guard.AB, guard.rows, guard.spread, guard.slack, guard.pace[:, None]
     signals = table.size, guard.core, guard.delta, guard.row_low, guard.row_high, guard.move_low, guard.move_high
     conditions: dict[str, Array | bool] = {
         "the scales and input limits are those of the spec": all(
@@ -31,6 +31,7 @@ def _conditions(problem: Problem, guard: Guard) -> dict[str, Array | bool]:
         "each threshold is the square of its radius": (guard.size_squared == squared(number, table.size))
         & (guard.core_squared == squared(number, guard.core)),
         "the budget falls": bool(0 < rate < 1) & (guard.pace > 0) & (guard.pace <= rate),
+        "the budget starts above the state's value": guard.slack >= 1.25,
         "the gain contracts faster than the budget": found.rho < rate,
         "the core absorbs disturbance and rounding": cores(found, rate) ** 2 <= guard.core_squared,
         "the core lies inside the ellipsoid": (guard.core > 0)

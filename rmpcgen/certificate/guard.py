@@ -13,7 +13,9 @@ from rmpcgen.problem.record import EXTENT
 from rmpcgen.problem.setpoints import reach
 from rmpcgen.records import Array
 
-LARGEST_SIZE = 32.0  # with the budget's factor of up to 1.5, this stays under the fixed-point saturation of norms at 64
+LARGEST_SIZE = 32.0  # under the fixed-point saturation of norms at 64
+# How far a network may raise the state's value for a while. More lets it cut cost, and a bad one dawdle for longer.
+SLACK_FOR = {"imitate": 1.5, "cost": 4.0}
 _SHARE = 0.05  # of the slowest gain's contraction, that the budget demands of every move
 _PACE = 0.25  # of the slowest decay that an ellipsoid's own gain gives a constant plant
 _LARGEST_CORE = 0.97
@@ -115,7 +117,7 @@ def _paces(problem: Problem, table: Table, rate: float) -> Array:
     return np.asarray(np.minimum(1 - _PACE * (1 - radius), rate))
 
 
-def make_guard(problem: Problem, table: Table, io: Interface) -> Guard:
+def make_guard(problem: Problem, table: Table, io: Interface, slack: float) -> Guard:
     """An ellipsoid that does not survive this arithmetic's rounding is left out."""
     number = io.arithmetic
     AB, table = number.coefficients(problem.AB), rounded(table, number)
@@ -138,6 +140,7 @@ def make_guard(problem: Problem, table: Table, io: Interface) -> Guard:
         spread=number.coefficients(found.spread.max(0) * _UP, 1),
         rate=rate,
         pace=pace,
+        slack=number.coefficients(np.array([slack])),
         AB=AB,
         rows=rows,
         row_low=number.signal(row_low + 1e-9, 1),

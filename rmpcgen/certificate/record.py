@@ -62,6 +62,7 @@ class Guard:
     spread: Array
     rate: Array  # lambda: outside the cores, every gain lowers its own |L_k z| by this factor
     pace: Array  # for each ellipsoid, the smaller factor that a proposed move must keep to
+    slack: Array  # the budget is at most this many times the state's value
     AB: Array
     rows: Array  # the state limits, hard ones first, and their bounds after tightening
     row_low: Array

@@ -90,6 +90,7 @@ def guard_tables(guard: Guard) -> list[CTable]:
         make.signal("DELTA", guard.delta, "Disturbance, sensor error and rounding add at most DELTA + SPREAD . |y|."),
         make.factors("SPREAD", guard.spread),
         make.factors("PACE", guard.pace[:, None], "The factor by which the budget falls, in each ellipsoid."),
+        make.factors("SLACK", guard.slack),
         make.factors("PLANT", guard.AB, "[A, B] at each vertex."),
         make.factors("LIMIT", guard.rows, "The state limits, hard ones first, with their tightened bounds."),
         make.signal("LIMIT_LOW", guard.row_low),

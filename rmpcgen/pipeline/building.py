@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from rmpcgen.certificate.design import design_table
-from rmpcgen.certificate.guard import make_guard
+from rmpcgen.certificate.guard import SLACK_FOR, make_guard
 from rmpcgen.dataset import make_dataset
 from rmpcgen.errors import CheckError
 from rmpcgen.goal import derived_goal, stated_goal
@@ -49,7 +49,8 @@ def make_controller(
     problem, label = teacher.problem, labeller(teacher, workers, progress)
     dataset = make_dataset(problem, label, spec.training.samples, seed)
     training, validation, public, private, fresh = (dataset.feasible(name) for name in dataset.sets)
-    guard = make_guard(problem, design_table(teacher, training, seed, progress), make_interface(problem.frame))
+    table = design_table(teacher, training, seed, progress)
+    guard = make_guard(problem, table, make_interface(problem.frame), SLACK_FOR[spec.network.objective])
     goal = stated_goal(spec, problem.m) or derived_goal(problem, guard, training.u, spec.accuracy.mu)
     imitates = spec.network.objective == "imitate" and (spec.network.hidden != [] or goal.required)
     draft = Controller(

@@ -65,7 +65,7 @@ def choose_delivery(
 def make_export(controller: Controller, delivery: Delivery) -> Export:
     problem, guard, integer = controller.problem, controller.guard, None
     if delivery.fixed:
-        guard = make_guard(problem, guard.table, make_interface(problem.frame, fixed=True))
+        guard = make_guard(problem, guard.table, make_interface(problem.frame, fixed=True), guard.slack[0])
     if delivery.fixed and controller.network.operations:
         z = certified_states(problem, guard.table, 2000, np.random.default_rng(0))
         z[::4] *= np.linspace(0, 1, len(z[::4]))[:, None]

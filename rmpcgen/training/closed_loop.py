@@ -10,8 +10,9 @@ from rmpcgen.training.recipes import Recipe
 from rmpcgen.training.refusal import Refusal
 from rmpcgen.training.rollouts import Rollouts
 
-_RUNS = 192
+_STARTS, _LATER, _HOSTILE = 192, 64, 24  # runs in a batch: from the region, from further on, and hostile ones among them
 _MARGIN = 0.99  # of each of the guard's thresholds, that moves are trained to stay under
+_TOLERATED = 0.04  # with a larger share of steps overridden, training on cost has gone astray
 _OVERRIDES = 0.004  # the share of steps above which an imitating network is tuned
 
 
@@ -31,10 +32,14 @@ class _Loops:
     def to_go(self, z: Tensor) -> Tensor:
         return (z @ self.P * z).sum(-1).clamp(min=1e-20)
 
+    def moves(self, core: Core, z: Tensor) -> Tensor:
+        u = predict(core, *self.loop.encoding.inputs(z.flatten(0, 1))).unflatten(0, z.shape[:2]) * self.loop.size
+        return u + (self.loop.clip(z, u) - u).detach()
+
     def visited(self, core: Core, count: int) -> tuple[Tensor, Tensor, Tensor]:
         """Whole runs: their states and moves, and which steps are still certified and under way."""
         with torch.no_grad():
-            z, wanted = self.loop.run(core, self.draw(count), min(300, 2 * self.settling))
+            z, wanted = self.loop.run(core, self.draw(count), min(300, 2 * self.settling), count // 4)
         z = z[:-1]
         return z, self.loop.clip(z, wanted), (self.to_go(z) > 1e-6 * self.to_go(z[0])) & self.refusal.holds(z)
 
@@ -45,24 +50,35 @@ class _Loops:
     def cost(self, core: Core) -> Tensor:
         """The log of each run's cost, so that all starts count alike, plus a penalty for moves that would be replaced."""
         steps = min(60, self.settling)
-        states, wanted = self.loop.run(core, self.draw(_RUNS, _RUNS // 3), steps)
+        states, wanted = self.loop.run(core, self.draw(_STARTS, _LATER), steps, _HOSTILE)
         z, to_go = states[:-1], self.to_go(states)
         u = self.loop.clip(z, wanted)
-        total = ((z @ self.Q * z).sum(2) + (u @ self.R * u).sum(2)).sum(0) + to_go[-1]
+        # Past the certified region the guard would have stepped in, so a run ends there. That also bounds gradients.
+        alive = self.refusal.holds(z.detach(), 1.2).cummin(0).values
+        total = (((z @ self.Q * z).sum(2) + (u @ self.R * u).sum(2)) * alive).sum(0) + to_go[-1] * alive[-1]
         # Slow plants outlast one rollout, so later ones start where this one passed.
         passed = states[[steps // 4, steps]].detach().flatten(0, 1)
         lively = (to_go[[steps // 4, steps]] > 1e-3 * to_go[0]).flatten() & (passed.abs().amax(1) > 1e-3)
         self.later = torch.cat([passed[lively & self.refusal.holds(passed)], self.later])[:4096]
-        weight = (to_go[:-1] / to_go[0]).detach().clamp(max=1) ** 0.25
-        refusal = (weight * self.refusal(z, u, _MARGIN)).sum(0)
-        wasted = ((wanted - u) / self.loop.size).square().mean((0, 2))
-        return (total.log() + (0.5 * refusal).log1p() + 1e-3 * wasted).mean()
+        share = (to_go[:-1] / to_go[0]).detach()
+        weight = share.clamp(max=1) ** 0.25 * (share > 1e-8) * alive
+        # The fallback always has a safe move, so each move is corrected where it is made, and not by earlier ones.
+        refusal = (5 * self.refusal(z.detach(), self.moves(core, z.detach()), _MARGIN)).log1p() * weight
+        wasted = (((wanted - u) / self.loop.size).square() * alive[..., None]).mean((0, 2))
+        cost = (total + 1e-20).log() * alive[-1]
+        return cost[_HOSTILE:].mean() + (0.09 * refusal.sum(0) + 1e-3 * wasted).mean()
 
 
 def train_on_cost(recipe: Recipe, core: Core) -> Core:
     """The guard keeps any network safe, so this one is free to do better than the teacher."""
-    stage = "Training on closed-loop cost"
-    return preconditioned_descent(core, _Loops(recipe).cost, recipe.steps(1000), 0.004, stage, recipe.course.progress)
+    loops, stage = _Loops(recipe), "Training on closed-loop cost"
+    found = [(loops.overrides(core) + _TOLERATED, core)]
+    for rate in (0.002, 0.0006):
+        trained = preconditioned_descent(core, loops.cost, recipe.steps(1200), rate, stage, recipe.course.progress)
+        found.append((loops.overrides(trained), trained))
+        if found[-1][0] <= _TOLERATED:
+            break
+    return min(found, key=lambda each: each[0])[1]
 
 
 def appease_guard(recipe: Recipe, core: Core) -> Core:
@@ -78,8 +94,7 @@ def appease_guard(recipe: Recipe, core: Core) -> Core:
             z, _, counted = loops.visited(trial, 640)
             runs.extend(zip(z.split(16, 1), counted.split(16, 1), strict=True))
         z, counted = runs.pop()
-        u = predict(trial, *recipe.encoding.inputs(z.flatten(0, 1))).view(*counted.shape, -1) * loops.loop.size
-        return imitation(trial) + 0.3 * loops.refusal(z, loops.loop.clip(z, u), _MARGIN)[counted].mean()
+        return imitation(trial) + 0.3 * loops.refusal(z, loops.moves(trial, z), _MARGIN)[counted].mean()
 
     tuned = preconditioned_descent(core, loss, recipe.steps(2000), 0.002, "Tuning to the guard", recipe.course.progress)
     better = loops.overrides(tuned) < before and recipe.miss(tuned, public) <= max(1.1, recipe.miss(core, public))

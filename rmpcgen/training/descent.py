@@ -52,7 +52,7 @@ class _Soap:
     def update(self, layer: Tensor, gradient: Tensor, rate: float, step: int) -> None:
         self.covariances[0].addmm_(gradient, gradient.T, beta=0.99)
         self.covariances[1].addmm_(gradient.T, gradient, beta=0.99)
-        if step < 10 or step % 40 == 0:
+        if step < 10 or step % 40 == 0 or not self.bases:
             self.bases = [torch.linalg.eigh(each.double())[1].to(layer) for each in self.covariances]
         left, right = self.bases
         rotated = left.T @ gradient @ right
@@ -64,14 +64,20 @@ class _Soap:
 def preconditioned_descent(core: Core, loss: Loss, steps: int, rate: float, stage: str, progress: Progress) -> Core:
     """The rate warms up and then falls in a line to zero."""
     core = [layer.clone().requires_grad_() for layer in core]
-    states = [_Soap.start(layer) for layer in core]
+    states, usual = [_Soap.start(layer) for layer in core], 0.0
     for step in range(steps):
         progress(stage, step + 1, steps)
         gradients = torch.autograd.grad(loss(core), core)
+        # One rare large gradient, such as a run near instability gives, must not drown the running averages.
+        norm = float(torch.stack([gradient.norm() for gradient in gradients]).norm())
+        if not norm < torch.inf:
+            continue
+        shrink = min(1.0, 3 * (usual or norm) / (norm + 1e-30))
+        usual = 0.95 * (usual or norm) + 0.05 * norm * shrink
         now = rate * min(1, (step + 1) / 100) * (1 - step / steps) * (1 - 0.99 ** (step + 1)) ** 0.5
         with torch.no_grad():
             for state, layer, gradient in zip(states, core, gradients, strict=True):
-                state.update(layer, gradient, now, step)
+                state.update(layer, gradient * shrink, now, step)
     return [layer.detach() for layer in core]
 
 

@@ -67,7 +67,7 @@ def learn(
             return History(tuple(search.trials), recipe.penalty, added, spare, (1 + course.goal.mu) / 2)
 
         if on_cost:
-            core = train_on_cost(recipe, recipe.fit(wanted.hidden or search.affordable(recipe.ladder()[1])))
+            core = train_on_cost(recipe, recipe.fit(wanted.hidden or search.affordable(recipe.widths_for_cost())))
         else:
             core = search.given(wanted.hidden, wanted.recipe == "paper") if wanted.hidden else search.smallest()
             core = appease_guard(recipe, core) if wanted.recipe == "fast" else core

@@ -68,6 +68,10 @@ class Recipe(ABC):
         core, self.penalty = fit_last_layer(self.warm_up(random_core(hidden, self.batch)), self.batch)
         return self.improve(core)
 
+    def widths_for_cost(self) -> list[int]:
+        """No eta guides the size there."""
+        return [min(64, 8 * self.problem.n - 8 * (self.problem.n > 2) + 8 * (self.problem.m > 1))] * 2
+
     @abstractmethod
     def ladder(self) -> list[list[int]]:
         """The widths to try, smallest first."""
@@ -170,7 +174,7 @@ class Fast(Recipe):
         near = np.clip(near + spacing * torch.randn(near.shape).numpy() / 2, problem.region_min, problem.region_max)
         loop, steps = Rollouts(problem, self.encoding), min(300, 2 * settling_steps(problem))
         starts = loop.tensor(self.starts[torch.randint(len(self.starts), (count,)).numpy()])
-        states = loop.run(core, starts, steps)[0]
+        states = loop.run(core, starts, steps, hostile=count // 4)[0]
         passed = states[(1 + (steps - 1) * torch.rand(count) ** 2).long(), torch.arange(count)].double().cpu().numpy()
         passed *= np.maximum(1, 1e-4 / (np.abs(passed).max(1, keepdims=True) + 1e-300))
         more = self.course.label(np.vstack([near, passed]), "Labelling where the network errs")

@@ -17,14 +17,15 @@ class Refusal:
         self.L = loop.tensor(table.L).flatten(0, 1).T
         self.size, self.core, self.delta, self.pace = map(loop.tensor, (table.size, guard.core, guard.delta, guard.pace))
         self.rows, self.low, self.high = map(loop.tensor, (guard.rows, guard.row_low, guard.row_high))
+        self.slack = float(guard.slack[0])
         self.hard = torch.arange(len(table), device=self.L.device) < table.hard
         self.hard_rows = torch.arange(len(guard.rows), device=self.L.device) < guard.hard_rows
 
     def _values(self, z: Tensor) -> Tensor:
         return torch.linalg.vector_norm((z @ self.L).unflatten(-1, (len(self.size), -1)), dim=-1)
 
-    def holds(self, z: Tensor) -> Tensor:
-        return (self._values(z) <= self.size).any(-1)
+    def holds(self, z: Tensor, stretch: float = 1.0) -> Tensor:
+        return (self._values(z) <= stretch * self.size).any(-1)
 
     def _caps(self, z: Tensor) -> tuple[Tensor, Tensor]:
         """The radius in each ellipsoid that the next state may have, and where soft limits bind."""
@@ -32,9 +33,9 @@ class Refusal:
         strict = ((t <= self.size) & self.hard).any(-1, keepdim=True)
         usable = ~strict | self.hard
         W, k = t.masked_fill(~usable | (t > self.size), float(self.size.max())).min(-1)
-        budgets = [1.5 * W[0]]
+        budgets = [self.slack * W[0]]
         for value, pace in zip(W, self.pace[k], strict=True):
-            budgets.append(pace * budgets[-1].clamp(value, 1.5 * value))
+            budgets.append(pace * budgets[-1].clamp(value, self.slack * value))
         cap = torch.minimum(self.size, torch.stack(budgets[1:])[..., None]).maximum(self.core)
         cap = torch.where((usable & (t <= self.core)).any(-1, keepdim=True), self.core, cap)
         return ((cap - self.delta) * usable).clamp(min=1e-12), strict

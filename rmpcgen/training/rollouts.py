@@ -29,7 +29,7 @@ class Rollouts:
     def __init__(self, problem: Problem, encoding: Encoding) -> None:
         frame, self.encoding = problem.frame, encoding
         self.AB, self.size = self.tensor(problem.AB), encoding.move_size.float()
-        self.harm = self.tensor(factor(nominal_lqr(problem)[0]) @ problem.AB).flatten(0, 1).T
+        self.harm = self.tensor(factor(nominal_lqr(problem)[0]) @ problem.AB).mT
         self.box, rates = map(self.tensor, frame.scaled_limits())
         self.rates = rates if frame.remembers else None
 
@@ -41,18 +41,21 @@ class Rollouts:
             u = u.clamp(*(z[..., -u.shape[-1] :] + end for end in self.rates))
         return u.clamp(*self.box)
 
-    def run(self, core: Core, z: Tensor, steps: int) -> tuple[Tensor, Tensor]:
+    def _plants(self, steps: int, count: int) -> Tensor:
+        """Vertex sequences, from ones that never switch to ones that switch at every step."""
+        drawn = torch.randint(len(self.AB), (steps, count))
+        switches = torch.rand(steps, count) < torch.rand(count) ** 3
+        return drawn.gather(0, (switches * torch.arange(steps)[:, None]).cummax(0).values).to(self.AB.device)
+
+    def run(self, core: Core, z: Tensor, steps: int, hostile: int) -> tuple[Tensor, Tensor]:
         """The states, with one more at the end, and the moves before clipping.
 
-        In turn, a run keeps one vertex, switches at random, or takes the vertex with the greatest nominal cost-to-go.
+        The first `hostile` runs always take the vertex with the greatest nominal cost-to-go.
         """
-        kind, drawn = torch.arange(len(z), device=z.device) % 4, torch.randint(len(self.AB), (steps, len(z))).to(z.device)
         states, moves = [z], []
-        for vertex in torch.where(kind < 2, drawn[0], drawn):
+        for vertex in self._plants(steps, len(z)):
             moves.append(predict(core, *self.encoding.inputs(states[-1])) * self.size)
             y = torch.cat([states[-1], self.clip(states[-1], moves[-1])], 1)
-            with torch.no_grad():
-                harm = (y @ self.harm).view(len(z), len(self.AB), -1).square().sum(2)
-                AB = self.AB[torch.where(kind == 3, harm.argmax(1), vertex)]
-            states.append((AB * y[:, None]).sum(2).clamp(-1e3, 1e3))
+            vertex[:hostile] = (y.detach()[:hostile] @ self.harm).square().sum(2).argmax(0) if hostile else 0
+            states.append((self.AB[vertex.clone()] * y[:, None]).sum(2).clamp(-1e3, 1e3))
         return torch.stack(states), torch.stack(moves)

@@ -121,9 +121,10 @@ class _Steps(_Calls):
     def _budget(self, W: Array, dW: Array) -> tuple[Array, Array]:
         """The least and the most that the budget may be at the start of this step."""
         old, (low, high) = self.old["budget"], (W * (1 - 1e-4) - dW, W + dW)
-        kept, reset = (high < old) & (old < 1.5 * low), (old < low) | (old > 1.5 * high)
-        least = np.select([old < 0, kept, reset], [low, old, 1.5 * low], low)
-        return least, np.select([old < 0, kept], [high, old], 1.5 * high)
+        slack = self.guard.slack[0]
+        kept, reset = (high < old) & (old < slack * low), (old < low) | (old > slack * high)
+        least = np.select([old < 0, kept, reset], [low, old, slack * low], low)
+        return least, np.select([old < 0, kept], [high, old], slack * high)
 
     def _setpoint(self) -> Array:
         """v stays in range. From a certified state it moves only toward its goal, and only where there is room."""
@@ -174,12 +175,13 @@ class _Steps(_Calls):
 
         offer, error, offered, said = self._proposal()
         budget, replaced = self.new["budget"], np.where(strict, Answer.FALLBACK, Answer.SOFTENED)
-        accepted = offered & self._passes(offer, error, budget * ~in_core, usable, strict, -1)
-        accepted &= (lowest <= budget) & (budget <= highest)
+        paced = (lowest <= budget) & (budget <= highest)
+        accepted = paced & offered & self._passes(offer, error, budget * ~in_core, usable, strict, -1)
         accepted &= self.close(self.u, offer, error + self.blur[:, self.nz :] * self.io.scale[self.nz :])
         accepted &= np.where(strict, said, status == Answer.SOFTENED)
         refused = ~(offered & self._passes(offer, error, lowest * ~in_core, usable, strict, 1))
-        refused &= (least & gains).any(1) & (status == replaced) & (budget < 0)
+        refused &= (least & gains).any(1) & (status == replaced)
+        refused &= np.where(budget < 0, lowest <= 1.126 * (W + dW), paced & (budget >= 1.124 * (W - dW)))
         outside = (status == Answer.OUTSIDE) & gains.any(1) & (budget == 0)
         return np.where(inside, accepted | refused, outside), clear
 
