@@ -22,7 +22,7 @@ class Kernel:
 
     style: Literal["vector", "register"]
     block: Annotated[int, Field(ge=1, le=64)]
-    paired: bool = False  # fetch two float weights with one 64-bit load
+    bursts: bool = False  # fetch several float weights with one ARM load-multiple
 
 
 @with_config(ConfigDict(extra="forbid"))

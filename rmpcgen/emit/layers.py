@@ -12,6 +12,7 @@ from rmpcgen.records import Array
 from rmpcgen.target import Kernel
 
 _LANES = 8  # the widest SIMD vector that the vector kernel uses
+_REGISTERS = 30  # of an ARM FPU's 32, that sums and weights may take
 _GATHERED = 4096  # from this many weights on, it pays that kernel to list the active inputs first
 
 
@@ -27,7 +28,7 @@ class Layer:
     after_relu: bool
     relu: bool
     vector: bool
-    paired: bool
+    bursts: tuple[int, ...]  # how many weights each load fetches; empty where the compiler does the loading
     ways: int  # the vector kernel sums this many inputs side by side, so that no sum waits for the one before
     gathers: bool
     shift: int
@@ -50,13 +51,15 @@ class Layer:
 def _plan(index: int, given: Dense | IntegerLayer, last: bool, kernel: Kernel) -> Layer:
     inputs, width = given.weight.shape
     is_float = isinstance(given, Dense)
-    vector, paired = kernel.style == "vector" and is_float, kernel.paired and is_float and width > 1
-    multiple, blocks = _LANES if vector else 1 + paired, math.ceil(width / kernel.block)
+    vector = kernel.style == "vector" and is_float
+    multiple, blocks = _LANES if vector else 1, math.ceil(width / kernel.block)
     block = math.ceil(width / blocks / multiple) * multiple
+    loads = math.ceil(block / max(2, min(12, _REGISTERS - block))) if kernel.bursts and is_float and block > 1 else 0
+    bursts = tuple((block + i) // loads for i in range(loads))
     gathers = vector and index > 0 and inputs * width >= _GATHERED and width > kernel.block
     ways = {8: 4, 16: 2}.get(block, 1) if vector and index > 0 and not gathers else 1
     shift, top = (0, None) if isinstance(given, Dense) else (given.shift, given.top)
-    return Layer(index, inputs, width, block, blocks, index > 0, not last, vector, paired, ways, gathers, shift, top)
+    return Layer(index, inputs, width, block, blocks, index > 0, not last, vector, bursts, ways, gathers, shift, top)
 
 
 def core_layers(network: Network, integer: IntegerNetwork | None, kernel: Kernel) -> tuple[list[Layer], list[CTable]]:

@@ -1,0 +1,79 @@
+"""Trained networks, and their code from rmpcgen and from the peers.
+
+Ours is the whole of NAME_net, with its input checks, scaling and clipping. A peer gets only the dense layers.
+"""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+import torch
+
+import rmpcgen
+from benchmarks.common import WORK, example
+from rmpcgen.emit.source import c_files
+from rmpcgen.network.pytorch import run
+from rmpcgen.pipeline.delivery import choose_delivery, make_export
+from rmpcgen.store.record import Controller, code_of, load
+from rmpcgen.verification.rules import expected_net
+
+PAPER_WIDTHS = [10, 25, 80, 400, 400, 80, 25, 10]
+SPECS = {
+    "small": example("antenna", network={"recipe": "paper", "hidden": [16, 32, 16]}),
+    "medium": example("aircraft", network={"recipe": "paper", "hidden": [32, 64, 32]}),
+    "paper-sized": example(
+        "paper_reactor", network={"recipe": "paper", "hidden": PAPER_WIDTHS}, accuracy={}, training={"effort": 0.1}
+    ),
+    "aircraft, default recipe": example("aircraft"),
+}
+
+
+@dataclass(frozen=True)
+class Program:
+    """Compiler arguments that define `subject`, its inputs, and the outputs that it must give."""
+
+    arguments: list
+    inputs: np.ndarray
+    outputs: np.ndarray
+
+
+@dataclass(frozen=True)
+class Subject:
+    label: str
+    controller: Controller
+
+    @property
+    def folder(self):
+        return WORK / "kernels" / self.label.split(",")[0]
+
+    @property
+    def layers(self):
+        return [layer for layer in self.controller.network.layers if layer.bias.size]
+
+    @property
+    def title(self):
+        return f"{self.label}: {[len(self.layers[0].weight), *(layer.width for layer in self.layers)]}"
+
+    def ours(self, target, count, arithmetic=None):
+        code = code_of(self.controller, make_export(self.controller, choose_delivery(target, arithmetic)))
+        for name, content in c_files(code).items():
+            (self.folder / name).write_bytes(content)
+        given = code.problem.frame.net_input(self.controller.fresh.z[:count]).astype(np.float32)
+        arguments = [self.folder / f"{code.name}.c", f"-D{code.name}_net=subject"]
+        return Program(arguments, given, expected_net(code, given.astype(float))[0])
+
+    def peer(self, make, count):
+        operations, z = self.controller.network.operations, torch.tensor(self.controller.fresh.z[:count])
+        features = run(operations[: -1 - len(self.layers)], z)[0]
+        return Program(make(self.layers, self.folder), features.float().numpy(), run(tuple(self.layers), features)[0].numpy())
+
+
+@cache
+def subjects():
+    found = []
+    for label, spec in SPECS.items():
+        folder = WORK / "kernels" / label.split(",")[0] / "trained"
+        if not (folder / "controller.json").exists():
+            rmpcgen.train(spec, folder)
+        found.append(Subject(label, load(folder).controller))
+    return found
