@@ -11,9 +11,8 @@ from rmpcgen.network.integer import IntegerLayer, IntegerNetwork
 from rmpcgen.records import Array
 from rmpcgen.target import Kernel
 
-_LANES = 8  # the widest SIMD vector that the vector kernel uses
+_LANES, _WAYS = 8, 4  # the vector kernel needs a multiple of so many outputs, and of so many inputs
 _REGISTERS = 30  # of an ARM FPU's 32, that sums and weights may take
-_GATHERED = 4096  # from this many weights on, it pays that kernel to list the active inputs first
 
 
 @dataclass(frozen=True)
@@ -29,8 +28,6 @@ class Layer:
     relu: bool
     vector: bool
     bursts: tuple[int, ...]  # how many weights each load fetches; empty where the compiler does the loading
-    ways: int  # the vector kernel sums this many inputs side by side, so that no sum waits for the one before
-    gathers: bool
     shift: int
     top: int | None
 
@@ -40,7 +37,7 @@ class Layer:
 
     @property
     def rows(self) -> int:
-        return math.ceil(self.inputs / self.ways) * self.ways
+        return math.ceil(self.inputs / _WAYS) * _WAYS if self.vector and self.after_relu else self.inputs
 
     def arrange(self, weight: Array, bias: Array) -> tuple[Array, Array]:
         weight = np.pad(weight, ((0, self.rows - self.inputs), (0, self.padded - self.width)))
@@ -52,14 +49,13 @@ def _plan(index: int, given: Dense | IntegerLayer, last: bool, kernel: Kernel) -
     inputs, width = given.weight.shape
     is_float = isinstance(given, Dense)
     vector = kernel.style == "vector" and is_float
-    multiple, blocks = _LANES if vector else 1, math.ceil(width / kernel.block)
+    narrow = vector and last and width <= 4
+    multiple, blocks = _LANES if vector and not narrow else 1, width if narrow else math.ceil(width / kernel.block)
     block = math.ceil(width / blocks / multiple) * multiple
     loads = math.ceil(block / max(2, min(12, _REGISTERS - block))) if kernel.bursts and is_float and block > 1 else 0
     bursts = tuple((block + i) // loads for i in range(loads))
-    gathers = vector and index > 0 and inputs * width >= _GATHERED and width > kernel.block
-    ways = {8: 4, 16: 2}.get(block, 1) if vector and index > 0 and not gathers else 1
     shift, top = (0, None) if isinstance(given, Dense) else (given.shift, given.top)
-    return Layer(index, inputs, width, block, blocks, index > 0, not last, vector, bursts, ways, gathers, shift, top)
+    return Layer(index, inputs, width, block, blocks, index > 0, not last, vector, bursts, shift, top)
 
 
 def core_layers(network: Network, integer: IntegerNetwork | None, kernel: Kernel) -> tuple[list[Layer], list[CTable]]:
