@@ -40,10 +40,20 @@ def instructions(target_name, program, flags=()):
     target = load_target(target_name)
     with tempfile.TemporaryDirectory() as name:
         link = _compile(target, program, Path(name), flags)
-        libraries = "-Wl,--start-group", "-lm", "-lc", "-lnosys", "-lgcc", "-Wl,--end-group", "-Wl,--defsym=end=0x20030000"
+        libraries = (
+            "-Wl,--start-group",
+            "-lm",
+            "-lc",
+            "-lnosys",
+            "-lgcc",
+            "-Wl,--end-group",
+            "-Wl,--defsym=end=0x20030000",
+        )
         execute(target, *link, "-DON_BOARD", *target.board, *libraries, "-o", Path(name, "program"))
         printed = run_program(target, Path(name, "program"))
-    rows = np.array([int(word, 16) for word in re.findall(r"#(\w{8})", printed)], "<u4").reshape(len(program.inputs) + 2, -1)
+    rows = np.array([int(word, 16) for word in re.findall(r"#(\w{8})", printed)], "<u4").reshape(
+        len(program.inputs) + 2, -1
+    )
     _agree(program, rows[2:, 1:].copy().view("<f4"))
     counts = (rows[2:, 0] - float(rows[1, 0])) / target.ticks_per_count + 1
     return counts.mean(), counts.max()
@@ -77,8 +87,17 @@ def cortex_m4f():
         theirs = [min(instructions("cortex-m4f", program, flags) for flags in PEER_FLAGS) for program in programs]
         best = min(theirs)
         cells = [f"{value:,.0f}" for value in (mean, *(each[0] for each in theirs))]
-        rows.append([subject.title, *cells, f"**{best[0] / mean:.2f}x**", f"{worst:,.0f} / {min(each[1] for each in theirs):,.0f}"])
-    return table(["Network", "rmpcgen", "CMSIS-DSP", "emx-onnx-cgen", "emlearn", "Lead", "Longest: ours / theirs"], rows)
+        rows.append(
+            [
+                subject.title,
+                *cells,
+                f"**{best[0] / mean:.2f}x**",
+                f"{worst:,.0f} / {min(each[1] for each in theirs):,.0f}",
+            ]
+        )
+    return table(
+        ["Network", "rmpcgen", "CMSIS-DSP", "emx-onnx-cgen", "emlearn", "Lead", "Longest: ours / theirs"], rows
+    )
 
 
 def cortex_m0():
@@ -86,8 +105,17 @@ def cortex_m0():
     for subject in subjects():
         fixed, soft = (instructions("cortex-m0", subject.ours("cortex-m0", 40, each))[0] for each in ("fixed", "float"))
         peer = instructions("cortex-m0", subject.peer(peers.cmsis, 40), ["-O3"])[0]
-        rows.append([subject.title, *(f"{each:,.0f}" for each in (fixed, soft, peer)), f"**{soft / fixed:.1f}x**", f"{peer / fixed:.1f}x"])
-    return table(["Network", "Fixed point", "Our soft float", "CMSIS-DSP soft float", "Lead over ours", "Over CMSIS-DSP"], rows)
+        rows.append(
+            [
+                subject.title,
+                *(f"{each:,.0f}" for each in (fixed, soft, peer)),
+                f"**{soft / fixed:.1f}x**",
+                f"{peer / fixed:.1f}x",
+            ]
+        )
+    return table(
+        ["Network", "Fixed point", "Our soft float", "CMSIS-DSP soft float", "Lead over ours", "Over CMSIS-DSP"], rows
+    )
 
 
 def _runtimes(subject):

@@ -35,7 +35,16 @@ def onnx_core(layers, path):
 
 
 def emx(layers, folder):
-    options = "--model-name", "core", "--large-temp-threshold", "0", "--large-weight-threshold", "0", "--fp32-accumulation-strategy", "simple"
+    options = (
+        "--model-name",
+        "core",
+        "--large-temp-threshold",
+        "0",
+        "--large-weight-threshold",
+        "0",
+        "--fp32-accumulation-strategy",
+        "simple",
+    )
     model = onnx_core(layers, folder / "core.onnx")
     command = [sys.executable, "-m", "emx_onnx_cgen", "compile", model, folder / "core.c", *options]
     subprocess.run(command, check=True, capture_output=True)
@@ -78,4 +87,10 @@ def cmsis(layers, folder):
         name = out
     start = f'#include "{root}/Source/MatrixFunctions/arm_mat_vec_mult_f32.c"'
     (folder / "cmsis.c").write_text("\n".join([start, *tables, "void subject(const float *x, float *u) {", *body, "}"]))
-    return [folder / "cmsis.c", f"-I{root}/Include", f"-I{root}/PrivateInclude", "-D__GNUC_PYTHON__", "-DARM_MATH_LOOPUNROLL"]
+    return [
+        folder / "cmsis.c",
+        f"-I{root}/Include",
+        f"-I{root}/PrivateInclude",
+        "-D__GNUC_PYTHON__",
+        "-DARM_MATH_LOOPUNROLL",
+    ]

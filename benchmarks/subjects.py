@@ -48,7 +48,7 @@ class Subject:
 
     @property
     def layers(self):
-        return [layer for layer in self.controller.network.layers if layer.bias.size]
+        return self.controller.network.core
 
     @property
     def title(self):
@@ -65,7 +65,9 @@ class Subject:
     def peer(self, make, count):
         operations, z = self.controller.network.operations, torch.tensor(self.controller.fresh.z[:count])
         features = run(operations[: -1 - len(self.layers)], z)[0]
-        return Program(make(self.layers, self.folder), features.float().numpy(), run(tuple(self.layers), features)[0].numpy())
+        return Program(
+            make(self.layers, self.folder), features.float().numpy(), run(tuple(self.layers), features)[0].numpy()
+        )
 
 
 @cache

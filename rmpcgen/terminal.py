@@ -83,25 +83,20 @@ def show_scores(scores: Iterable["Score"]) -> None:
         ratios = "".join(
             f"{'' if ratio is None else f'{ratio:.3g}':>10}" for ratio in (each.mean_ratio, each.worst_ratio)
         )
-        typer.echo(
-            f"{each.controller:<20}{each.mean_cost:>12.5g}{ratios}{each.broken_runs:>13}{each.microseconds:>11.2f}  {each.timed_as}"
-        )
+        timing = f"{each.microseconds:>11.2f}  {each.timed_as}"
+        typer.echo(f"{each.controller:<20}{each.mean_cost:>12.5g}{ratios}{each.broken_runs:>13}{timing}")
 
 
 def show_report(report: "Report", out: Path) -> None:
     network, certificate, footprint = report.network, report.certificate, report.footprint
     show_verdicts(report.verdicts)
     typer.echo()
-    _line(
-        "Network",
-        f"{network.hidden}: {network.parameters:,} parameters, {network.macs:,} multiply-adds; {network.regions_visited:,} linear regions visited",
-    )
+    size = f"{network.parameters:,} parameters, {network.macs:,} multiply-adds"
+    _line("Network", f"{network.hidden}: {size}; {network.regions_visited:,} linear regions visited")
     _line("Guard", f"{certificate.ellipsoids} ellipsoids certify {certificate.coverage:.1%} of the feasible region")
     for score in report.costs[:1]:
-        _line(
-            "Cost",
-            f"{score.mean_ratio:.3f} of the online LMI's (worst {score.worst_ratio:.3f}), with {score.overridden:.1%} of steps overridden",
-        )
+        ratios = f"{score.mean_ratio:.3f} of the online LMI's (worst {score.worst_ratio:.3f})"
+        _line("Cost", f"{ratios}, with {score.overridden:.1%} of steps overridden")
     if footprint:
         step = (
             footprint.step

@@ -77,14 +77,14 @@ def _cost_bound(problem: Problem, root: Array, F: Array) -> float:
 
 
 def solve_candidates(at: Coordinates, request: Request, rho: float, share: float) -> Table:
-    """The ellipsoids that came out well formed, not yet checked. The disturbance may take `share` of the contraction."""
+    """The well-formed ellipsoids, not yet checked. The disturbance may take `share` of the contraction."""
     n = at.problem.n
     program, length = _program(at, request, rho, share)
     y = solve_batched(program, tolerance=1e-7).y
     rows = []
     for Q, Y, scale, beta in zip(program.value("Q", y), program.value("Y", y), length, request.beta, strict=True):
         try:
-            root = np.linalg.qr(np.linalg.solve(np.linalg.cholesky(Q), at.T) / scale, mode="r")
+            root = np.linalg.qr(np.linalg.solve(np.linalg.cholesky(Q), at.T) / scale).R
             F = at.u_scale[:, None] * np.linalg.solve(Q, Y.T).T @ at.T
             size = np.sqrt(_cost_bound(at.problem, root, F))
         except np.linalg.LinAlgError:

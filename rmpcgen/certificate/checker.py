@@ -26,7 +26,7 @@ def _conditions(problem: Problem, guard: Guard) -> dict[str, Array | bool]:
         ),
         "every constant is exact in the emitted format": all(number.holds(each) for each in factors)
         and all(np.array_equal(each, number.signal(each)) for each in signals),
-        "L is upper triangular": ~np.tril(table.L, -1).any((1, 2)),
+        "L is upper triangular": not np.tril(table.L, -1).any(),
         "some ellipsoid meets every limit": 0 < table.hard <= len(table),
         "each threshold is the square of its radius": (guard.size_squared == squared(number, table.size))
         & (guard.core_squared == squared(number, guard.core)),

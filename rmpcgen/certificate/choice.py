@@ -54,7 +54,8 @@ def choose(pool: Pool, z: Array, weights: Array, most: int, thresholds: int) -> 
     least = losses.min(1, keepdims=True)
     losses = np.minimum(losses - np.where(np.isfinite(least), least, 0), _UNCOVERED).astype(np.float32)
     extents = pool.cores * np.linalg.norm(np.linalg.inv(table.L), axis=2).max(1, keepdims=True)
-    prices, found = np.log1p(extents / _NEGLIGIBLE) @ _FINAL_SET, []
+    prices = np.log1p(extents / _NEGLIGIBLE) @ _FINAL_SET
+    found: list[tuple[float, Array]] = []
     allowed = np.arange(len(table))
     while len(found) < thresholds and (hard := int((allowed < table.hard).sum())):
         chosen = allowed[_locate(losses[:, allowed], weights.astype(np.float32), hard, most)]

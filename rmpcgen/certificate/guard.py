@@ -112,7 +112,7 @@ def _steering(problem: Problem, io: Interface, table: Table, core: Array, pace: 
 
 
 def _paces(problem: Problem, table: Table, rate: float) -> Array:
-    """The proved rate is so slow that a network could all but stall under it. No proof needs these, which are brisker."""
+    """Under the slow proved rate a network could all but stall. These are brisker, and any below it is sound."""
     radius = np.abs(np.linalg.eigvals(problem.A + problem.B @ table.F[:, None])).max((1, 2))
     return np.asarray(np.minimum(1 - _PACE * (1 - radius), rate))
 

@@ -1,6 +1,7 @@
 """Lay the network's weights out in the order in which a target's kernel reads them."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -60,7 +61,7 @@ def _plan(index: int, given: Dense | IntegerLayer, last: bool, kernel: Kernel) -
 
 def core_layers(network: Network, integer: IntegerNetwork | None, kernel: Kernel) -> tuple[list[Layer], list[CTable]]:
     """The ReLU core, and the tables of the whole network."""
-    core = integer.layers if integer else [layer for layer in network.layers if layer.bias.size]
+    core: Sequence[Dense | IntegerLayer] = integer.layers if integer else network.core
     layers = [_plan(i, each, i == len(core) - 1, kernel) for i, each in enumerate(core)]
     tables = []
     if integer:

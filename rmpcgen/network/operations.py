@@ -95,6 +95,11 @@ class Network:
         return [operation for operation in self.operations if isinstance(operation, Dense)]
 
     @property
+    def core(self) -> list[Dense]:
+        """The trained layers."""
+        return [layer for layer in self.layers if layer.bias.size]
+
+    @property
     def polar(self) -> Polar | None:
         return next((operation for operation in self.operations if isinstance(operation, Polar)), None)
 

@@ -111,7 +111,7 @@ def evaluate(network: Network, interface: Interface, given: Array) -> tuple[Arra
         columns = []
         for column in values[-1].unbind(1):
             slopes = torch.autograd.grad(column.sum(), values, retain_graph=True)
-            columns.append(sum((slope.abs() * error).sum(1) for slope, error in zip(slopes, errors, strict=True)))
+            columns.append((torch.cat(slopes, 1).abs() * torch.cat(errors, 1)).sum(1))
         moves.append(u.numpy())
         tolerances.append((2 * torch.stack(columns, 1) + 2 * EPS * u.abs()).numpy())
     return np.concatenate(moves), np.concatenate(tolerances)

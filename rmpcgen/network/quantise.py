@@ -53,7 +53,7 @@ def _layer(dense: Dense, h: Array, scale: Array, top: int, word: int, bits: int)
 def _quantised(network: Network, number: Arithmetic, z: Array, word: int, bits: int) -> IntegerNetwork:
     front, scale = _front(network, number, word, z)
     h, top, layers = front(whole(z / number.unit, 0))[0], front.top, []
-    for dense in network.layers[front.polar :]:
+    for dense in network.core:
         layer, scale = _layer(dense, h, scale, top, word, bits)
         h, top = layer(h), 2**bits - 1
         layers.append(layer)

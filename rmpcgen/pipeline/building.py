@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from rmpcgen.certificate.design import design_table
@@ -33,7 +34,7 @@ def _budget_verdict(controller: Controller, delivery: Delivery) -> Verdict:
         return check_budget(footprint_on(delivery.target, host, scratch, controller.budget), controller.budget)
 
 
-def _fits(draft: Controller, network: Network, history: History, delivery: Delivery) -> bool:
+def _fits(draft: Controller, delivery: Delivery, network: Network, history: History) -> bool:
     try:
         return (
             not draft.budget or not _budget_verdict(replace(draft, network=network, history=history), delivery).blocks
@@ -72,7 +73,7 @@ def make_controller(
         alone = _budget_verdict(draft, delivery)
         insist([replace(alone, detail=f"for the guard alone, {alone.detail}")])
     course = Course(teacher, training, validation, public, guard, label, goal, spec.training, device, progress)
-    network, history = learn(course, spec.network, lambda *found: _fits(draft, *found, delivery), seed)
+    network, history = learn(course, spec.network, partial(_fits, draft, delivery), seed)
     return replace(draft, network=network, history=history)
 
 

@@ -74,8 +74,8 @@ def _binding(teacher: Teacher, z: Array, workers: Workers) -> str:
 
 def lopsided_note(problem: Problem, feasible: float) -> list[str]:
     names = ", ".join(lopsided(problem))
-    note = f"The teacher and the ellipsoids take the nearer side of the lopsided limits on {names}, which shrinks the region."
-    return [f"{note} The guard lets the network use both sides."] if names and feasible < 1 else []
+    note = f"The teacher and the ellipsoids take the nearer side of the lopsided limits on {names}"
+    return [f"{note}, which shrinks the region. A network may use both sides."] if names and feasible < 1 else []
 
 
 def check(spec: SpecLike, *, jobs: int | None = None) -> Diagnosis:

@@ -104,7 +104,7 @@ def parameter_bends(family: Family) -> Array:
     matrices = np.vectorize(lambda entry: sympy.S.One * entry, otypes=[object])(family.corners)
     derivative = np.vectorize(sympy.diff, otypes=[object], excluded={1, 2})
     slopes, bends = ([derivative(matrices, symbol, order) for symbol in symbols] for order in (1, 2))
-    cuts = [np.linspace(*ends, int(_BOXES ** (1 / max(1, len(symbols))) + 1e-9) + 1) for ends in family.box]
+    cuts = [np.linspace(low, high, int(_BOXES ** (1 / max(1, len(symbols))) + 1e-9) + 1) for low, high in family.box]
     worst = np.zeros((len(symbols), *matrices.shape[1:]))
     for spans in itertools.product(*map(itertools.pairwise, cuts)):
         box = {symbol: iv.mpf(span) for symbol, span in zip(symbols, spans, strict=True)}

@@ -47,7 +47,7 @@ def _grid(family: Family) -> tuple[list[Array], Array]:
         errors = sizes / cells**2
         finer = cells + (np.arange(len(cells)) == errors.argmax()) * np.maximum(1, cells // 8)
         if errors.sum() < 1e-8 or np.prod(finer + 1) * len(family.corners) > _NODES:
-            lines = [np.linspace(*ends, count + 1) for ends, count in zip(family.box, cells, strict=True)]
+            lines = [np.linspace(ends[0], ends[1], count + 1) for ends, count in zip(family.box, cells, strict=True)]
             return lines, (bends / cells[:, None, None] ** 2).sum(0)
         cells = finer
 

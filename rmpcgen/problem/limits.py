@@ -81,7 +81,7 @@ def deviations(span: Span, frame: Frame) -> tuple[Array, Array]:
 def scaled_limits(parts: list[tuple[list[str], Array, Array, Array, bool]]) -> Limits:
     """Stack (names, rows, low, high, soft), drop the rows with no limit, and put each nearer side at distance one."""
     names = [name for part in parts for name in part[0]]
-    rows, low, high = (np.concatenate([part[i] for part in parts]) for i in (1, 2, 3))  # type: ignore[misc]
+    rows, low, high = (np.concatenate([part[i] for part in parts]) for i in (1, 2, 3))
     soft = np.array([part[4] for part in parts for _ in part[0]], bool)
     unit = np.minimum(-low, high)
     keep = np.isfinite(unit)

@@ -13,7 +13,7 @@ from rmpcgen.spec import arrays, schema
 
 
 def read_tracking(given: schema.Tracking, family: Family, origin: Array, scale: Array) -> Tracking:
-    """Solve the nominal plant's equilibrium for each output. Spare inputs stay as near the operating point as they can."""
+    """Solve the nominal plant's equilibrium for each output. Spare inputs stay near the operating point."""
     n, m = family.n, family.m
     C = arrays.rows("tracking.C", given.C, n)
     r0 = C @ origin[:n]

@@ -4,9 +4,9 @@ import io
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import matplotlib
-import matplotlib.artist
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
@@ -25,7 +25,7 @@ from rmpcgen.verification.simulation import OURS, TEACHER
 
 _BLUE, _RED, _GREY, _ORANGE = "#1f5fa8", "#c0392b", "#777777", "#e08a1e"
 _ZONES = {"certified": "#cfe6d2", "soft limits may give way": "#f6e7b8", "not certified": "#ffffff"}
-_STYLE = {"text.parse_math": False, "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
+_STYLE: Any = {"text.parse_math": False, "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
 _GRID = 120
 
 
@@ -108,8 +108,8 @@ def law_plot(machine: Machine, goal: Goal | None, errors: Array) -> bytes:
     return image.getvalue()
 
 
-def _legend(figure: Figure, runs: dict[str, Runs], *more: Line2D) -> dict[str, dict[str, object]]:
-    styles: dict[str, dict[str, object]] = {
+def _legend(figure: Figure, runs: dict[str, Runs], *more: Line2D) -> dict[str, dict[str, Any]]:
+    styles: dict[str, dict[str, Any]] = {
         TEACHER: {"color": _ORANGE, "lw": 1.6, "alpha": 0.6},
         OURS: {"color": _BLUE, "lw": 0.9},
     }
@@ -127,7 +127,7 @@ def phase_plot(problem: Problem, runs: dict[str, Runs]) -> bytes:
         for name, style in _legend(figure, runs).items():
             y = np.concatenate([frame.physical_z(runs[name].z[:-1]), frame.physical_u(runs[name].u)], axis=2)
             for axes, (i, j) in zip(panels, pairs, strict=True):
-                matplotlib.artist.setp(axes.plot(y[:, :, i], y[:, :, j]), **style)
+                axes.plot(y[:, :, i], y[:, :, j], **style)
                 axes.plot(y[0, :, i], y[0, :, j], ".", color=_BLUE)
                 axes.set(xlabel=names[i], ylabel=names[j])
     return image.getvalue()
@@ -151,7 +151,7 @@ def trajectory_plot(problem: Problem, runs: dict[str, Runs]) -> bytes:
         for axes, (label, row, centre) in zip(panels, lines, strict=True):
             for name, style in styles.items():
                 values = centre + np.concatenate([runs[name].z[:-1], runs[name].u], axis=2) @ row
-                matplotlib.artist.setp(axes.plot(np.arange(len(values)) * (frame.dt or 1), values), **style)
+                axes.plot(np.arange(len(values)) * (frame.dt or 1), values, **style)
             for end in (end for each in limits if np.allclose(each.row, row, atol=0) for end in (each.low, each.high)):
                 if abs(end - centre) < 5 * np.abs(values - centre).max():
                     axes.axhline(end, color=_RED, ls="--", lw=1)

@@ -18,7 +18,7 @@ _HELPER_STACK = 48  # bytes allowed for the compiler's arithmetic routines, whic
 
 @dataclass(frozen=True)
 class Memory:
-    """In bytes. `flash` includes the compiler's arithmetic routines, and `ram` is static data, the state and the stack."""
+    """In bytes. `flash` includes the compiler's arithmetic routines; `ram` is data, the state and the stack."""
 
     flash: int
     ram: int

@@ -40,7 +40,7 @@ def _all_semidefinite(program: Program, flat: Array, sizes: Array, rows: Array) 
 def check(program: Program, found: Candidate) -> Outcome:
     """For X >= 0 and any feasible y, 0 <= <C, X> + F*(X)'y. That bounds c'y from below, or rules every y out."""
     y, X = found.y, found.X
-    dual = _all_semidefinite(program, X, np.abs(X), np.isfinite(X).all(1))
+    dual = _all_semidefinite(program, X, np.abs(X), np.all(np.isfinite(X), axis=1))
     adjoint, bound, objective = X @ program.F, -np.einsum("ij,ij->i", program.C, X), (y * program.c).sum(1)
     infeasible = dual & (np.abs(adjoint).sum(1) < RAY * bound)
     S, sizes = program.C + y @ program.F.T, np.abs(program.C) + np.abs(y) @ abs(program.F).T

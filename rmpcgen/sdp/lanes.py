@@ -8,11 +8,13 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from llvmlite import ir
-from numba import njit, types
+from numba import extending, njit, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
 
 WIDTH = 8
+
+intrinsic: Any = extending.intrinsic  # its own type counts the typing context among the caller's arguments
 
 Lanes: TypeAlias = Any
 """WIDTH doubles, with + - * / against each other and against numbers."""

@@ -130,8 +130,8 @@ def _label_limited(at: Coordinates, labels: Labels, rows: Array, z: Array) -> No
         labels.beta[good] = beta[found.solved]
         again, unsolved = (found.gap > GOOD_GAP) & ~found.infeasible, ~found.solved & ~found.infeasible
         if tries == 1 and unsolved.any() and not at.problem.soft:
-            least, bound = _least_widening(at, z[rows[unsolved]])
-            found.infeasible[unsolved], again[unsolved] = bound > 1, least <= 1
+            near, bound = _least_widening(at, z[rows[unsolved]])
+            found.infeasible[unsolved], again[unsolved] = bound > 1, near <= 1
         labels.status[rows[found.infeasible & ~labels.solved[rows]]] = Status.INFEASIBLE
         rows, beta = rows[again], beta[again]
 

@@ -20,7 +20,8 @@ class Lmis:
     def times(self, rows: Array) -> Affine:
         """rows @ [Q; Y]."""
         n = self.at.problem.n
-        return rows[:, :n] @ self.Q + rows[:, n:] @ self.Y
+        product: Affine = rows[:, :n] @ self.Q + rows[:, n:] @ self.Y
+        return product
 
     def performance(self) -> list[Block]:
         """Eq. 7: [Q, *, *, *; N_g, Q, *, *; Q1^1/2 Q, 0, gamma I, *; R^1/2 Y, 0, 0, gamma I] >= 0."""

@@ -10,7 +10,11 @@ from rmpcgen.training.recipes import Recipe
 from rmpcgen.training.refusal import Refusal
 from rmpcgen.training.rollouts import Rollouts
 
-_STARTS, _LATER, _HOSTILE = 192, 64, 24  # runs in a batch: from the region, from further on, and hostile ones among them
+_STARTS, _LATER, _HOSTILE = (
+    192,
+    64,
+    24,
+)  # runs in a batch: from the region, from further on, and hostile ones among them
 _MARGIN = 0.99  # of each of the guard's thresholds, that moves are trained to stay under
 _TOLERATED = 0.04  # with a larger share of steps overridden, training on cost has gone astray
 _OVERRIDES = 0.004  # the share of steps above which an imitating network is tuned
@@ -30,7 +34,7 @@ class _Loops:
         return z[torch.randperm(len(z))]
 
     def to_go(self, z: Tensor) -> Tensor:
-        return (z @ self.P * z).sum(-1).clamp(min=1e-20)
+        return torch.einsum("...i,ij,...j", z, self.P, z).clamp(min=1e-20)
 
     def moves(self, core: Core, z: Tensor) -> Tensor:
         u = predict(core, *self.loop.encoding.inputs(z.flatten(0, 1))).unflatten(0, z.shape[:2]) * self.loop.size
@@ -48,7 +52,7 @@ class _Loops:
         return float((self.refusal(z, u, 1.0)[counted] > 0).float().mean())
 
     def cost(self, core: Core) -> Tensor:
-        """The log of each run's cost, so that all starts count alike, plus a penalty for moves that would be replaced."""
+        """The log of each run's cost, so that all starts count alike, plus a penalty for refused moves."""
         steps = min(60, self.settling)
         states, wanted = self.loop.run(core, self.draw(_STARTS, _LATER), steps, _HOSTILE)
         z, to_go = states[:-1], self.to_go(states)
@@ -87,7 +91,8 @@ def appease_guard(recipe: Recipe, core: Core) -> Core:
     before = loops.overrides(core)
     if not before > _OVERRIDES:
         return core
-    imitation, runs = imitation_loss(recipe.batch, recipe.tolerance), []
+    imitation = imitation_loss(recipe.batch, recipe.tolerance)
+    runs: list[tuple[Tensor, Tensor]] = []
 
     def loss(trial: Core) -> Tensor:
         if not runs:

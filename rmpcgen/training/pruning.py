@@ -8,7 +8,7 @@ from rmpcgen.training.model import Batch, Core, activations, with_ones
 
 
 def drop_units(core: Core, batch: Batch, index: int, keep: int) -> Core:
-    """Shrink one hidden layer. Each time, the unit that the others can best stand in for goes, and they take its part."""
+    """Shrink one hidden layer. In turn, the unit that the others best stand in for goes, and they take its part."""
     h = with_ones(activations(core, batch.features)[index + 1]).double()
     gram = h.T @ h / len(h)
     inverse = torch.linalg.inv(gram + 1e-12 * gram.trace() * torch.eye(len(gram), device=h.device))

@@ -15,14 +15,17 @@ class Refusal:
     def __init__(self, loop: Rollouts, guard: Guard) -> None:
         table, self.AB = guard.table, loop.AB
         self.L = loop.tensor(table.L).flatten(0, 1).T
-        self.size, self.core, self.delta, self.pace = map(loop.tensor, (table.size, guard.core, guard.delta, guard.pace))
+        self.size, self.core, self.delta, self.pace = map(
+            loop.tensor, (table.size, guard.core, guard.delta, guard.pace)
+        )
         self.rows, self.low, self.high = map(loop.tensor, (guard.rows, guard.row_low, guard.row_high))
         self.slack = float(guard.slack[0])
         self.hard = torch.arange(len(table), device=self.L.device) < table.hard
         self.hard_rows = torch.arange(len(guard.rows), device=self.L.device) < guard.hard_rows
 
     def _values(self, z: Tensor) -> Tensor:
-        return torch.linalg.vector_norm((z @ self.L).unflatten(-1, (len(self.size), -1)), dim=-1)
+        values: Tensor = torch.linalg.vector_norm((z @ self.L).unflatten(-1, (len(self.size), -1)), dim=-1)
+        return values
 
     def holds(self, z: Tensor, stretch: float = 1.0) -> Tensor:
         return (self._values(z) <= stretch * self.size).any(-1)

@@ -44,7 +44,7 @@ def interpolated_table(problem: Problem, table: Table) -> Policy:
     def policy(z: Array) -> tuple[Array, Array]:
         t, runs = table.values(z), np.arange(len(z))
         level = (t / table.size) ** 2
-        inside = (level <= 1).any(1)
+        inside = np.any(level <= 1, axis=1)
         outer = np.where(inside, np.where(level <= 1, t, np.inf).argmin(1), level.argmin(1))
         better = np.where((level > 1) & (t < t[runs, outer, None]) & inside[:, None], level, np.inf)
         inner = better.argmin(1)

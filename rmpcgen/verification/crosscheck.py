@@ -115,7 +115,7 @@ def check_steps(machine: Machine, calls: Array) -> Verdict:
         broken += [("step_q equals step", calls[some[same.argmin()]])] * (not same.all())
     if broken:
         rule, call = broken[0]
-        where = f"{Op(call['code']).name.lower()} at x = {listed(call['x'][: code.problem.frame.nx])}"
+        where = f"{Op(int(call['code'])).name.lower()} at x = {listed(call['x'][: code.problem.frame.nx])}"
         return Verdict(name, "failed", f'the rule "{rule}" is broken by {where}')
     return Verdict(
         name,

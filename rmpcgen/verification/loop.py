@@ -95,7 +95,7 @@ def close_loop(
     def harm(z: Array) -> Array:
         size = (z @ P * z).sum(-1)
         load = limit_loads(problem, z, limited)[0].max(-1, initial=0) + 1e-9 * size / np.trace(P)
-        return np.where((plants == PUSHING)[:, None], load, size)
+        return np.asarray(np.where((plants == PUSHING)[:, None], load, size))
 
     def sensor_error() -> Array:
         drawn = rng.uniform(-1, 1, starts.shape)

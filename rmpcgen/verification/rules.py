@@ -34,7 +34,7 @@ class _Calls:
         self.relative = 4 * (io.nz + len(io.u_low) + 4) * EPS  # generous, for any one computed quantity
         held = io.arithmetic.unit if code.fixed else 1
         self.old, self.new = (
-            {key: each["state"][key] * np.float64(held) for key in each.dtype["state"].names}
+            {key: each["state"][key] * np.float64(held) for key in each.dtype["state"].names or ()}
             for each in (before, after)
         )
         self.status, self.u = after["code"], after["u"] / io.unit[io.nz :]
@@ -93,7 +93,10 @@ class _Steps(_Calls):
         u = np.where(by_caller[:, None], self.clip(raw), net)
         rounded = 4 * EPS * (np.abs(self.old["previous"]) + np.abs(u)) + self.unit if len(io.du_low) else 0
         # A caller's move that had to be clipped counts as replaced. At a rate limit, rounding decides that.
-        same, inside = self.close(u, raw, rounded), (self.clip(raw + 2 * rounded) > u) & (self.clip(raw - 2 * rounded) < u)
+        same, inside = (
+            self.close(u, raw, rounded),
+            (self.clip(raw + 2 * rounded) > u) & (self.clip(raw - 2 * rounded) < u),
+        )
         may_clip = by_caller & (~inside.all(1) if len(io.du_low) else (u != raw).any(1))
         said = np.where(self.status == Answer.OK, same | ~by_caller, may_clip & (self.status == Answer.FALLBACK))
         return u, np.where(by_caller[:, None], 0, error) + rounded, offered, said
@@ -160,10 +163,10 @@ class _Steps(_Calls):
         """Whether move, status and budget are those of a branch that the guard may take, and where that is clear."""
         guard, table, t, dt, status = self.guard, self.guard.table, self.t, self.dt, self.status
         holds, hard = t <= table.size, np.arange(len(table)) < table.hard
-        strict = (holds & hard).any(1)
+        strict = np.any(holds & hard, axis=1)
         usable = hard | ~strict[:, None]
         cores = usable & (t <= guard.core)
-        in_core, inside = cores.any(1), holds.any(1)
+        in_core, inside = np.any(cores, axis=1), np.any(holds, axis=1)
         clear = self.finite & ~((np.abs(t - table.size) <= dt) | (np.abs(t - guard.core) <= dt)).any(1)
         among = np.where(in_core[:, None], cores, usable & holds)
         W, dW = np.where(among, t, 1e30).min(1), (dt * among).max(1)

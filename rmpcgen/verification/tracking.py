@@ -31,9 +31,9 @@ def setpoint_runs(machine: Machine) -> tuple[Verdict, Runs]:
             if (np.abs(y.mean(0) - r) <= _OFFSET * span / 10).all() or (np.ptp(y, axis=0) <= 1e-5 * span).all():
                 break
         offset = np.maximum(offset, np.abs(y.mean(0) - r).max(0))
-    columns = [np.concatenate([each.z[:-1] for each in parts] + [z[None]])]
-    runs = Runs(*columns, np.concatenate([each.u for each in parts]), np.concatenate([each.status for each in parts]))
-    detail = f"{2 * count} steps to the ends of the range, with constant plant and load, leave an offset of {listed(offset, 2)}"
+    states = np.concatenate([each.z[:-1] for each in parts] + [z[None]])
+    runs = Runs(states, np.concatenate([each.u for each in parts]), np.concatenate([each.status for each in parts]))
+    detail = f"{2 * count} steps across the range, with constant plant and load, leave an offset of {listed(offset, 2)}"
     if broken:
         return Verdict("Setpoints", "failed", "a step across the whole range breaks a limit or leaves the region"), runs
     missed = tracking.headroom.any() and (offset > _OFFSET * span).any()

@@ -1,0 +1,57 @@
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from support import certified, example, random_spec
+
+from rmpcgen import CheckError, check
+from rmpcgen.certificate.checker import violations
+
+
+@pytest.fixture(scope="module", params=[False, True], ids=["float", "fixed"])
+def proof(request):
+    return certified(random_spec(3), request.param)
+
+
+def test_a_designed_guard_passes(proof):
+    assert violations(*proof) == []
+
+
+def test_each_gain_contracts_its_ellipsoid_by_substitution(proof):
+    problem, guard = proof
+    z = np.random.default_rng(0).normal(size=(500, problem.n))
+    for L, F in zip(guard.table.L, guard.table.F, strict=True):
+        after = np.linalg.norm(problem.successors(z, z @ F.T) @ L.T, axis=2).max(1)
+        assert (after < guard.rate[0] * np.linalg.norm(z @ L.T, axis=1)).all()
+
+
+@pytest.mark.parametrize(
+    ("field", "factor"),
+    [
+        *[(field, 2.0) for field in ("size_squared", "row_high", "row_low", "pace", "rate", "AB")],
+        *[(field, 0.5) for field in ("delta", "core", "core_squared", "slack", "rows")],
+    ],
+)
+def test_a_spoiled_constant_fails(proof, field, factor):
+    problem, guard = proof
+    assert violations(problem, replace(guard, **{field: getattr(guard, field) * factor}))
+
+
+@pytest.mark.parametrize(("field", "factor"), [("F", -1.0), ("F", 0.0), ("L", 0.5), ("L", 0.0), ("L", np.nan)])
+def test_a_spoiled_table_fails(proof, field, factor):
+    problem, guard = proof
+    table = replace(guard.table, **{field: getattr(guard.table, field) * factor})
+    assert violations(problem, replace(guard, table=table))
+
+
+def test_too_large_a_disturbance_is_refused_with_the_largest_that_works():
+    def spec(size):
+        return example("starter", disturbance={"E": [0, 1], "w_max": size})
+
+    with pytest.raises(CheckError, match="largest") as error:
+        check(spec(5.0))
+    largest = 5 * float(re.search(r"is (\S+) times", str(error.value))[1])
+    assert check(spec(largest)).feasible > 0.5
+    with pytest.raises(CheckError):
+        check(spec(1.2 * largest))

@@ -1,0 +1,45 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from rmpcgen.dataset import uniform
+from rmpcgen.network.integer import whole
+from rmpcgen.network.pytorch import Law, evaluate, run
+from rmpcgen.network.quantise import quantise
+from rmpcgen.problem.interface import Arithmetic
+from rmpcgen.store.record import load
+
+
+@pytest.fixture(params=["paper", "cruise", "plain"])
+def case(built, request):
+    controller = load(built(request.param)).controller
+    return controller, uniform(controller.problem, 500, np.random.default_rng(0))
+
+
+def test_the_rounding_bound_holds_and_is_small(case):
+    controller, z = case
+    io, given = controller.guard.interface, controller.problem.frame.net_input(z).astype(np.float32)
+    u, tolerance = evaluate(controller.network, io, given)
+    assert (np.abs(Law(controller.network, io)(torch.tensor(given)).numpy() - u) <= tolerance).all()
+    assert np.median(tolerance) < 1e-4 * np.abs(u).max()
+
+
+def test_the_move_at_the_operating_point_is_exact(case):
+    controller, z = case
+    frame = controller.problem.frame
+    u = evaluate(controller.network, controller.guard.interface, frame.net_input(0 * z[:1]))[0]
+    np.testing.assert_array_equal(u[0], frame.origin[frame.nx :])
+
+
+@pytest.mark.parametrize(("allowed", "word"), [(3e-2, 16), (3e-5, 32)])
+def test_the_word_is_as_narrow_as_the_accuracy_allows(case, allowed, word):
+    (controller, z), number = case, Arithmetic(22)
+    integer = quantise(controller.network, number, z, np.array([allowed]), 1.0)
+    error = integer(whole(z, 22)) * number.unit - run(controller.network.operations, torch.tensor(z))[0].numpy()
+    assert integer.front.word == word
+    assert np.abs(error).max() <= allowed
+    assert not integer.overflows()
+    first = replace(integer.layers[0], bias=integer.layers[0].bias * 0 + 2 ** (2 * word - 1) - 1)
+    assert replace(integer, layers=(first, *integer.layers[1:])).overflows()

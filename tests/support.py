@@ -1,0 +1,89 @@
+"""Specs and small helpers for the tests."""
+
+import os
+import shutil
+import subprocess
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from rmpcgen.certificate.design import design_table
+from rmpcgen.certificate.guard import make_guard
+from rmpcgen.dataset import uniform
+from rmpcgen.problem.assemble import assemble
+from rmpcgen.problem.interface import make_interface
+from rmpcgen.spec import load_spec
+from rmpcgen.teacher import label_batch, prepare
+
+ROOT = Path(__file__).parent.parent
+QUICK = {"samples": 600, "effort": 0.2}
+
+
+def example(name, /, **sections):
+    """An example's spec, with these keys merged into its sections."""
+    spec = tomllib.loads((ROOT / "examples" / f"{name}.toml").read_text())
+    return spec | {key: spec.get(key, {}) | new if isinstance(new, dict) else new for key, new in sections.items()}
+
+
+def quick(name, /, hidden=(8, 8), **sections):
+    return example(name, **{"training": QUICK, "network": {"hidden": list(hidden)}} | sections)
+
+
+def problem_of(spec):
+    return assemble(load_spec(spec).spec)
+
+
+def random_spec(seed):
+    """A stabilisable plant in odd units. Over the seeds it has every kind of limit, disturbance, delay and noise."""
+    rng = np.random.default_rng(seed)
+    n, m, vertices = 2 + seed % 2, 1 + seed // 2 % 2, 2 + seed % 3
+    A, B = rng.normal(size=(n, n)), rng.normal(size=(n, m))
+    A *= 1.03 / np.abs(np.linalg.eigvals(A)).max()
+    x, u = 10 ** rng.uniform(-2, 2, n), 10 ** rng.uniform(-2, 2, m)
+    x0, u0 = x * rng.normal(size=n) * (seed % 2), u * rng.normal(size=m) * (seed % 2)
+    spec = {
+        "name": f"random{seed}",
+        "plant": {
+            "time": "discrete",
+            "delay": int(seed % 3 == 1),
+            "A": (A + 0.01 * rng.normal(size=(vertices, n, n))) * x[:, None] / x,
+            "B": B * rng.uniform(0.95, 1.05, (vertices, 1, m)) * x[:, None] / u,
+        },
+        "cost": {"Q": 1 / x**2, "R": 1 / u**2},
+        "operating_point": {"x": x0, "u": u0},
+        "limits": {"u_min": u0 - u, "u_max": u0 + 1.5 * u, "x_min": x0 - 3 * x, "x_max": x0 + 2 * x},
+        "region": {"x_min": x0 - x, "x_max": x0 + x},
+        "network": {"hidden": [6]},
+        "training": {"samples": 200, "effort": 0.02},
+    }
+    if seed % 3 == 2:
+        spec["limits"] |= {"du_max": 0.7 * u, "soft": "x"}
+    if seed % 4 >= 2:
+        spec |= {"disturbance": {"E": 0.004 * x, "w_max": 1}, "sensor": {"x_error": 0.001 * x}}
+    return spec
+
+
+def certified(spec, fixed=False):
+    problem = problem_of(spec)
+    teacher = prepare(problem)
+    labels = label_batch(teacher, uniform(problem, 200, np.random.default_rng(0)))
+    table = design_table(teacher, labels[labels.solved], 0)
+    return problem, make_guard(problem, table, make_interface(problem.frame, fixed), 1.5)
+
+
+def needs(*programs):
+    missing = [program for program in programs if not shutil.which(program)]
+    if missing and not os.environ.get("RMPCGEN_TEST_ALL_TARGETS"):
+        pytest.skip(f"{missing[0]} is not installed")
+
+
+def sh(*command, **options):
+    done = subprocess.run([str(part) for part in command], capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout + done.stderr
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}

@@ -1,0 +1,36 @@
+import ast
+import shutil
+import sys
+
+import tomli_w
+from support import ROOT, quick, sh
+
+# Each may import only from those before it.
+LAYERS = [
+    *["version", "errors", "records", "spec", "target", "problem", "sdp", "teacher", "certificate", "dataset", "goal"],
+    *["network", "training", "store", "emit", "runner", "verification", "report", "pipeline", "terminal", "cli"],
+    *["__init__", "__main__"],
+]
+
+
+def test_imports_run_one_way():
+    for path in (ROOT / "rmpcgen").rglob("*.py"):
+        own = LAYERS.index(path.relative_to(ROOT).parts[1].removesuffix(".py"))
+        modules = [node.module for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)]
+        assert all(LAYERS.index(name.split(".")[1]) <= own for name in modules if name.startswith("rmpcgen.")), path
+
+
+def test_a_wheel_builds_a_controller_outside_the_checkout(tmp_path):
+    tree = shutil.copytree(
+        ROOT, tmp_path / "tree", ignore=shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__")
+    )
+    sh(sys.executable, "-m", "pip", "install", "--no-deps", "--no-build-isolation", "--target", tmp_path / "site", tree)
+    (tmp_path / "plant.toml").write_text(tomli_w.dumps(quick("antenna", (4,))))
+    script = (
+        "import sys; sys.path.insert(0, 'site'); import rmpcgen, rmpcgen.targets, rmpcgen.templates, rmpcgen.examples;"
+        "assert all('site/rmpcgen' in m.__file__ for name, m in sys.modules.items() if name.startswith('rmpcgen'));"
+        "rmpcgen.init(); rmpcgen.build('plant.toml', 'out', 'cuda')"
+    )
+    sh(sys.executable, "-c", script, cwd=tmp_path)
+    assert (tmp_path / "starter.toml").exists()
+    assert (tmp_path / "out" / "antenna.cu").exists()

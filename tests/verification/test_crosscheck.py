@@ -1,0 +1,89 @@
+import json
+import re
+from xml.etree import ElementTree
+
+import numpy as np
+import onnx
+import pytest
+from scipy.stats import binom
+
+import rmpcgen
+from rmpcgen.verification.accuracy import lower_bound
+from rmpcgen.verification.complexity import region_bound
+
+
+def failures(folder):
+    with pytest.raises(rmpcgen.CheckError):
+        rmpcgen.crosscheck(folder, junit_file=folder / "junit.xml")
+    cases = ElementTree.parse(folder / "junit.xml").iter("testcase")
+    return {case.get("name") for case in cases if case.find("failure") is not None}
+
+
+def edit(path, old, new):
+    text, count = re.subn(old, new, path.read_text(), count=1)
+    assert count
+    path.write_text(text)
+
+
+@pytest.mark.parametrize("table", ["WEIGHTS_1", "BIASES_0", "L", "GAIN", "DELTA", "LIMIT_HIGH", "PACE"])
+def test_the_least_change_of_one_constant_fails(copy, table):
+    folder = copy("motor")
+    pattern = rf"( {table}\[\d+\][^=]*= {{\s*)([^f]+)f"
+    edit(
+        folder / "motor.c", pattern, lambda found: f"{found[1]}{np.nextafter(np.float32(found[2]), np.float32(9e9))!s}f"
+    )
+    assert "Constants" in failures(folder)
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "check"),
+    [
+        ("motor", r"i < 3; i\+\+\) guess", "i < 1; i++) guess", "Network on random states"),
+        ("motor", r"if \(is_safe\(y, &at, s->budget\)\)", "if (1)", "Guarded steps"),
+        ("motor", r"if \(is_safe\(y, &at, s->budget\)\)", "if (0)", "Guarded steps"),
+        ("motor", r"return DOT\(PACE, k, &budget, 1\)", "return budget", "Guarded steps"),
+        ("motor", r"if \(!all_finite\(x, NX\)\) return coast\(s, u\);", "", "Guarded steps"),
+        ("cruise", r"!has_room\(s, x\); turn", "0; turn", "Guarded steps"),
+        ("cruise", r"if \(arrived\) integrate\(s, y\);", "", "Guarded steps"),
+        ("motor", r"int j, changed", "int j changed", "Compile and run"),
+        ("motor", r"measure\(s, x, y\);", "__builtin_trap();", "Compile and run"),
+    ],
+)
+def test_spoiled_logic_fails(copy, name, old, new, check):
+    folder = copy(name)
+    edit(folder / f"{name}.c", old, new)
+    assert check in failures(folder)
+
+
+def test_a_spoiled_onnx_file_fails(copy):
+    folder = copy("motor")
+    model = onnx.load(folder / "motor.onnx")
+    weights = max(model.graph.initializer, key=lambda each: len(each.raw_data))
+    weights.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(weights) * 1.01, weights.name))
+    onnx.save(model, folder / "motor.onnx")
+    assert failures(folder) == {"ONNX"}
+
+
+@pytest.mark.parametrize("part", ["controller", "export"])
+def test_verify_rejects_a_spoiled_certificate(copy, part):
+    path = copy("motor") / "controller.json"
+    data = json.loads(path.read_text())
+    data[part]["guard"]["table"]["F"]["values"][0] *= -1
+    path.write_text(json.dumps(data))
+    with pytest.raises(rmpcgen.CheckError, match="Certificate failed"):
+        rmpcgen.verify(path.parent)
+
+
+def test_verify_repeats_the_builds_figures_with_no_solver(built, monkeypatch):
+    folder = built("paper")
+    monkeypatch.delattr("rmpcgen.sdp.interior.run")
+    assert rmpcgen.verify(folder).accuracy.mu == json.loads((folder / "report.json").read_text())["accuracy"]["mu"]
+
+
+def test_eq_32():
+    assert [region_bound(2, hidden) for hidden in ([4], [4, 4], [16, 16])] == [11, 44, 8768]
+
+
+def test_the_confidence_bound_is_clopper_pearsons():
+    assert lower_bound(384, 384) == pytest.approx(0.01 ** (1 / 384))
+    assert binom.sf(949, 1000, lower_bound(950, 1000)) == pytest.approx(0.01)
