@@ -15,7 +15,7 @@ from rmpcgen.records import Array
 
 LARGEST_SIZE = 32.0  # under the fixed-point saturation of norms at 64
 # How far a network may raise the state's value for a while. More lets it cut cost, and a bad one dawdle for longer.
-SLACK_FOR = {"imitate": 1.5, "cost": 4.0}
+SLACK_FOR = {"imitate": 1.5, "cost": 12.0}
 _SHARE = 0.05  # of the slowest gain's contraction, that the budget demands of every move
 _PACE = 0.25  # of the slowest decay that an ellipsoid's own gain gives a constant plant
 _LARGEST_CORE = 0.97

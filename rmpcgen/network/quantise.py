@@ -1,19 +1,31 @@
 """Choose the integers that stand for a trained network."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
-import torch
 
 from rmpcgen.errors import CheckError
 from rmpcgen.network.integer import BASIS_BITS, FEATURE_BITS, OUTPUT_BITS, Front, IntegerLayer, IntegerNetwork, whole
 from rmpcgen.network.operations import Dense, Network
-from rmpcgen.network.pytorch import run
 from rmpcgen.problem.interface import Arithmetic
 from rmpcgen.records import Array
 
 _HEADROOM = 1.3  # over the largest activation seen, before a unit saturates
 _ACTIVATION_BITS = {16: (15, 14, 13, 12), 32: (26,)}
+
+
+@dataclass(frozen=True)
+class Yardstick:
+    """Integers are fine enough if, on a `share` of the states z, their move is within `allowed` of u. All is scaled."""
+
+    z: Array
+    u: Array
+    allowed: Array
+    share: float
+
+    def miss(self, moves: Array) -> float:
+        return float(np.quantile(np.abs((moves - self.u) / self.allowed).max(1), self.share))
 
 
 def _front(network: Network, number: Arithmetic, word: int, z: Array) -> tuple[Front, Array]:
@@ -60,13 +72,11 @@ def _quantised(network: Network, number: Arithmetic, z: Array, word: int, bits: 
     return IntegerNetwork(front, tuple(layers), round(math.log2(scale[0] * number.unit)) + BASIS_BITS)
 
 
-def quantise(network: Network, number: Arithmetic, z: Array, allowed: Array, share: float) -> IntegerNetwork:
-    """16-bit words if they keep this share of the states z within `allowed` of the float network, else 32-bit ones."""
-    exact = run(network.operations, torch.tensor(z))[0].numpy()
+def quantise(network: Network, number: Arithmetic, z: Array, yardstick: Yardstick) -> IntegerNetwork:
+    """16-bit words where they are fine enough, else 32-bit ones. Activations get their ranges from the states z."""
 
     def error(candidate: IntegerNetwork) -> float:
-        found = candidate(whole(z / number.unit, 0)) * number.unit
-        return float(np.quantile(np.abs((found - exact) / allowed).max(1), share))
+        return yardstick.miss(candidate(whole(yardstick.z / number.unit, 0)) * number.unit)
 
     for word, choices in _ACTIVATION_BITS.items():
         candidates = [_quantised(network, number, z, word, bits) for bits in choices]

@@ -23,7 +23,7 @@ from rmpcgen.spec import Source, SpecLike, load_spec
 from rmpcgen.store.folder import check_free, publish
 from rmpcgen.store.record import FILE, Controller, dump
 from rmpcgen.teacher import Workers
-from rmpcgen.training.learn import History, check_device, learn
+from rmpcgen.training.learn import History, Learned, check_device, learn
 from rmpcgen.training.recipes import Course
 from rmpcgen.verification.budget import check_budget
 from rmpcgen.verification.verdict import Verdict, insist
@@ -34,11 +34,13 @@ def _budget_verdict(controller: Controller, delivery: Delivery) -> Verdict:
         return check_budget(footprint_on(delivery.target, host, scratch, controller.budget), controller.budget)
 
 
-def _fits(draft: Controller, delivery: Delivery, network: Network, history: History) -> bool:
+def _with(draft: Controller, learned: Learned) -> Controller:
+    return replace(draft, network=learned.network, yardstick=learned.yardstick, history=learned.history)
+
+
+def _fits(draft: Controller, delivery: Delivery, learned: Learned) -> bool:
     try:
-        return (
-            not draft.budget or not _budget_verdict(replace(draft, network=network, history=history), delivery).blocks
-        )
+        return not draft.budget or not _budget_verdict(_with(draft, learned), delivery).blocks
     except CheckError:  # it does not link for so small a target
         return False
 
@@ -62,6 +64,7 @@ def make_controller(
         problem=problem,
         guard=guard,
         network=Network(),
+        yardstick=None,
         goal=goal if imitates else None,
         budget=spec.budget.model_dump(exclude_none=True),
         history=History(),
@@ -73,8 +76,7 @@ def make_controller(
         alone = _budget_verdict(draft, delivery)
         insist([replace(alone, detail=f"for the guard alone, {alone.detail}")])
     course = Course(teacher, training, validation, public, guard, label, goal, spec.training, device, progress)
-    network, history = learn(course, spec.network, partial(_fits, draft, delivery), seed)
-    return replace(draft, network=network, history=history)
+    return _with(draft, learn(course, spec.network, partial(_fits, draft, delivery), seed))
 
 
 def train(

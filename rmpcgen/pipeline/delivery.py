@@ -66,12 +66,10 @@ def make_export(controller: Controller, delivery: Delivery) -> Export:
     problem, guard, integer = controller.problem, controller.guard, None
     if delivery.fixed:
         guard = make_guard(problem, guard.table, make_interface(problem.frame, fixed=True), guard.slack[0])
-    if delivery.fixed and controller.network.operations:
+    if delivery.fixed and controller.yardstick:
         z = certified_states(problem, guard.table, 2000, np.random.default_rng(0))
         z[::4] *= np.linspace(0, 1, len(z[::4]))[:, None]
-        integer = quantise(
-            controller.network, guard.interface.arithmetic, z, controller.history.spare, controller.history.share
-        )
+        integer = quantise(controller.network, guard.interface.arithmetic, z, controller.yardstick)
     return Export(delivery.target.name, VERSION, guard, integer, delivery.target.kernel)
 
 

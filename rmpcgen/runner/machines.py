@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import signal
 import tempfile
 import weakref
 from pathlib import Path
@@ -10,11 +11,12 @@ from typing import Any
 import cffi
 import numpy as np
 
+from rmpcgen.dataset import uniform
 from rmpcgen.emit.render import render
 from rmpcgen.emit.source import context
 from rmpcgen.errors import CheckError, InputError
 from rmpcgen.records import Array
-from rmpcgen.runner.calls import Machine, Op, layout
+from rmpcgen.runner.calls import Machine, Op, layout, make_calls
 from rmpcgen.runner.tools import compile_c, execute
 from rmpcgen.store.record import Code
 from rmpcgen.target import Target
@@ -59,7 +61,12 @@ class Native(_Compiled):
         compile_c(target, self.source, "-fPIC", "-c", self.harness("harness.c"), "-o", built)
         # Linked without the flags, since -Ofast would switch this whole process to flush-to-zero.
         execute(target, target.compiler, "-shared", built, "-o", library)
-        self.library = self.open(library, "void harness_run(long, void *);")
+        self.library = self.open(library, "void harness_run(long, void *); int harness_fatal_signal(long, void *);")
+        frame, z = code.problem.frame, uniform(code.problem, 240, np.random.default_rng(0))
+        trial = make_calls(code, Op.STEP, frame.net_input(z * np.geomspace(1e-3, 1e3, len(z))[:, None]))
+        trial["code"] = np.resize(range(Op.TABLE), len(trial))
+        if number := self.library.harness_fatal_signal(len(trial), self.ffi.from_buffer(trial.view(np.uint8))):
+            raise CheckError(f"The compiled controller crashes or hangs: {signal.strsignal(number)}.")
 
     def run(self, calls: Array) -> Array:
         calls = calls.copy()

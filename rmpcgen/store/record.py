@@ -12,6 +12,7 @@ from rmpcgen.errors import InputError
 from rmpcgen.goal import Goal
 from rmpcgen.network import Network
 from rmpcgen.network.integer import IntegerNetwork
+from rmpcgen.network.quantise import Yardstick
 from rmpcgen.problem import Problem
 from rmpcgen.spec import read_text
 from rmpcgen.store.folder import finish_pending
@@ -34,6 +35,7 @@ class Controller:
     problem: Problem
     guard: Guard
     network: Network
+    yardstick: Yardstick | None
     goal: Goal | None  # None when the network does not imitate the teacher
     budget: dict[str, int]
     history: History

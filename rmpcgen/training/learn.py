@@ -2,32 +2,27 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-import numpy as np
 import torch
 
 from rmpcgen.errors import InputError
 from rmpcgen.network import Network
-from rmpcgen.records import Array
+from rmpcgen.network.pytorch import run
+from rmpcgen.network.quantise import Yardstick
 from rmpcgen.spec import schema
 from rmpcgen.training.closed_loop import appease_guard, train_on_cost
-from rmpcgen.training.recipes import Course, Fast, Paper
+from rmpcgen.training.recipes import Course, Fast, Paper, Recipe
 from rmpcgen.training.search import Search, Trial
 
 
 @dataclass(frozen=True)
 class History:
-    """What the search tried, the ridge penalty that cross-validation chose, and the labels added on the way.
-
-    Rounding to integers may change the scaled move by `spare` on a `share` of the states, and eta would still be met.
-    """
+    """What the search tried, the ridge penalty that cross-validation chose, and the labels added on the way."""
 
     trials: tuple[Trial, ...] = ()
     penalty: float = 0.0
     added_labels: int = 0
-    spare: Array = field(default_factory=lambda: np.zeros(0))
-    share: float = 1.0
 
 
 def check_device(device: str) -> None:
@@ -51,24 +46,44 @@ def _repeatable(seed: int) -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
-def learn(
-    course: Course, wanted: schema.Network, fits: Callable[[Network, History], bool], seed: int
-) -> tuple[Network, History]:
+@dataclass(frozen=True)
+class Learned:
+    network: Network = field(default_factory=Network)
+    yardstick: Yardstick | None = None
+    history: History = field(default_factory=History)
+
+
+def _yardstick(recipe: Recipe, network: Network, imitates: bool) -> Yardstick:
+    """Rounding may take half of what tightening eta has spared. Where eta is out of reach, it may add little."""
+    goal, frame, labels = recipe.course.goal, recipe.problem.frame, recipe.course.public
+    labels = labels[torch.randperm(len(labels))[:2000].numpy()]
+    raw, eta = run(network.operations, torch.tensor(labels.z))[0].numpy(), goal.eta / frame.scale[frame.nx :]
+    if not imitates:
+        return Yardstick(labels.z, raw, eta / 2, 0.99)
+    # The part of a move that clipping takes off is no error.
+    u = labels.u + raw - raw.clip(*frame.scaled_limits()[0])
+    wanted = Yardstick(labels.z, u, eta * (1 + recipe.tightening) / 2, 1 - 0.8 * (1 - goal.mu))
+    return replace(wanted, allowed=wanted.allowed * max(1, 1.05 * wanted.miss(raw)))
+
+
+def learn(course: Course, wanted: schema.Network, fits: Callable[[Learned], bool], seed: int) -> Learned:
     if wanted.hidden == []:
-        return Network(), History()
-    on_cost = wanted.objective == "cost"
+        return Learned()
+    imitates = wanted.objective == "imitate"
     with _repeatable(seed):
-        recipe = Paper(course) if wanted.recipe == "paper" else Fast(course, on_cost)
-        search = Search(recipe, lambda network: fits(network, history(0.0)))
+        recipe = Paper(course) if wanted.recipe == "paper" else Fast(course, on_cost=not imitates)
 
-        def history(miss: float) -> History:
-            frame, added = recipe.problem.frame, len(recipe.labels) - len(course.training)
-            spare = max(0.25, 0.95 - miss * recipe.tightening) * course.goal.eta / frame.scale[frame.nx :]
-            return History(tuple(search.trials), recipe.penalty, added, spare, (1 + course.goal.mu) / 2)
+        def affords(network: Network) -> bool:
+            with torch.random.fork_rng(devices=[]):
+                return fits(Learned(network, _yardstick(recipe, network, imitates)))
 
-        if on_cost:
-            core = train_on_cost(recipe, recipe.fit(wanted.hidden or search.affordable(recipe.widths_for_cost())))
-        else:
+        search = Search(recipe, affords)
+        if imitates:
             core = search.given(wanted.hidden, wanted.recipe == "paper") if wanted.hidden else search.smallest()
             core = appease_guard(recipe, core) if wanted.recipe == "fast" else core
-        return recipe.encoding.network(core), history(0.0 if on_cost else recipe.miss(core, course.public))
+        else:
+            core = train_on_cost(recipe, recipe.fit(wanted.hidden or search.affordable(recipe.widths_for_cost())))
+        network, added = recipe.encoding.network(core), len(recipe.labels) - len(course.training)
+        return Learned(
+            network, _yardstick(recipe, network, imitates), History(tuple(search.trials), recipe.penalty, added)
+        )

@@ -81,7 +81,7 @@ def recorded_calls(host: Machine, count: int, rng: np.random.Generator) -> tuple
         )
 
     logs = []
-    for z, propose in ((starts, None), (on_edge(table, starts) * rng.uniform(0.9, 1.02, (runs, 1)), unruly)):
+    for z, propose in ((starts, None), (on_edge(problem, table, starts) * rng.uniform(0.9, 1.02, (runs, 1)), unruly)):
         z[: runs // 6] *= 10 ** rng.uniform(-6, 0, (runs // 6, 1))
         policy = Compiled(host, z, propose)
         if tracking := frame.tracking:
@@ -97,7 +97,7 @@ def recorded_calls(host: Machine, count: int, rng: np.random.Generator) -> tuple
         calls["code"], calls[field][:, 0] = op, _WILD
         wild += [calls] * (op != Op.SET_REFERENCE or frame.nr > 0)
     kicked = rng.choice(logs[0][-runs:], 8)
-    kicked["x"] = frame.net_input(on_edge(table, starts[-8:]) * rng.uniform(1, 3, (8, 1)))
+    kicked["x"] = frame.net_input(on_edge(problem, table, starts[-8:]) * rng.uniform(1, 3, (8, 1)))
     return ordinary, np.concatenate([hostile, kicked, *wild])
 
 

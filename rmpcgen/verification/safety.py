@@ -65,7 +65,7 @@ def check_certificate(code: Code) -> list[Verdict]:
 def attack(machine: Machine, runs: int = 96) -> Verdict:
     """From the region's edge, with the network's own moves and with their opposites."""
     problem, table, rng = machine.code.problem, machine.code.guard.table, np.random.default_rng(0)
-    starts = on_edge(table, certified_states(problem, table, runs, rng))
+    starts = on_edge(problem, table, certified_states(problem, table, runs, rng))
     rest, steps, count = problem.frame.origin[problem.frame.nx :], min(100, settling_steps(problem)), 0
     for propose in (None, lambda given: 2 * rest - machine.net(given)):
         done = close_loop(problem, Compiled(machine, starts, propose), starts, mixed_plants(problem, runs), steps)

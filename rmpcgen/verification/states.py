@@ -8,16 +8,22 @@ from rmpcgen.problem import Problem
 from rmpcgen.records import Array
 
 
-def on_edge(table: Table, z: Array) -> Array:
-    """Each state, moved along its ray to just inside the edge of the certified region."""
-    return np.asarray(z * (1 - 1e-4) * (table.size / table.values(z)).max(1, keepdims=True))
+def on_edge(problem: Problem, table: Table, z: Array) -> Array:
+    """Each state, moved along its ray to the certified region's edge, or until its previous input is at a limit."""
+    most, frame = (table.size / table.values(z)).max(1), problem.frame
+    if frame.remembers:
+        load = (z[:, None, frame.nx :] / frame.scaled_limits()[0]).max((1, 2))
+        most = np.minimum(most, 1 / (load + 1e-300))
+    return np.asarray(z * (1 - 1e-4) * most[:, None])
 
 
 def certified_states(problem: Problem, table: Table, count: int, rng: np.random.Generator) -> Array:
     """Uniform draws from the part of the region that is certified, filled up with others that are pulled into it."""
     z = uniform(problem, 4 * count, rng)
     inside = table.holds(z).any(1) & problem.within_limits(z)
-    return np.vstack([z[inside], on_edge(table, z[~inside]) * rng.uniform(0.5, 1, ((~inside).sum(), 1))])[:count]
+    return np.vstack([z[inside], on_edge(problem, table, z[~inside]) * rng.uniform(0.5, 1, ((~inside).sum(), 1))])[
+        :count
+    ]
 
 
 def probes(problem: Problem, table: Table, count: int, rng: np.random.Generator) -> dict[str, Array]:
@@ -27,7 +33,7 @@ def probes(problem: Problem, table: Table, count: int, rng: np.random.Generator)
     faces = np.choose(ends, [problem.region_min, problem.region_max, z[: len(ends)]])
     scaled = {
         "random": z,
-        "boundary": np.vstack([faces, on_edge(table, few[: count // 6])]),
+        "boundary": np.vstack([faces, on_edge(problem, table, few[: count // 6])]),
         "saturating": few * 10 ** rng.uniform(0.3, 4, (len(few), 1)),
         "tiny": np.vstack([0 * z[:1], few * 10 ** -(44 * rng.random((len(few), 1)) ** 3)]),
     }

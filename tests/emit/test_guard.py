@@ -42,7 +42,7 @@ def breaches(machine, runs, steps):
     problem, guard = machine.code.problem, machine.code.guard
     table, edge = (
         guard.table,
-        on_edge(guard.table, certified_states(problem, guard.table, runs, np.random.default_rng(0))),
+        on_edge(problem, guard.table, certified_states(problem, guard.table, runs, np.random.default_rng(0))),
     )
     starts = edge[Compiled(machine, edge)(edge)[1] <= Answer.SOFTENED]
     assert len(starts) > runs / 2

@@ -7,7 +7,7 @@ import torch
 from rmpcgen.dataset import uniform
 from rmpcgen.network.integer import whole
 from rmpcgen.network.pytorch import Law, evaluate, run
-from rmpcgen.network.quantise import quantise
+from rmpcgen.network.quantise import Yardstick, quantise
 from rmpcgen.problem.interface import Arithmetic
 from rmpcgen.store.record import load
 
@@ -36,10 +36,11 @@ def test_the_move_at_the_operating_point_is_exact(case):
 @pytest.mark.parametrize(("allowed", "word"), [(3e-2, 16), (3e-5, 32)])
 def test_the_word_is_as_narrow_as_the_accuracy_allows(case, allowed, word):
     (controller, z), number = case, Arithmetic(22)
-    integer = quantise(controller.network, number, z, np.array([allowed]), 1.0)
-    error = integer(whole(z, 22)) * number.unit - run(controller.network.operations, torch.tensor(z))[0].numpy()
+    exact = run(controller.network.operations, torch.tensor(z))[0].numpy()
+    integer = quantise(controller.network, number, z, Yardstick(z, exact, np.array([allowed]), 1.0))
+    error = integer(whole(z, 22)) * number.unit - exact
     assert integer.front.word == word
     assert np.abs(error).max() <= allowed
     assert not integer.overflows()
-    first = replace(integer.layers[0], bias=integer.layers[0].bias * 0 + 2 ** (2 * word - 1) - 1)
+    first = replace(integer.layers[0], bias=integer.layers[0].bias * 0 + (2 ** (2 * word - 1) - 1))
     assert replace(integer, layers=(first, *integer.layers[1:])).overflows()

@@ -6,7 +6,7 @@ from scipy.linalg import solve_discrete_are
 from support import ROOT, example, problem_of
 
 import rmpcgen
-from rmpcgen.teacher import Status, label_batch, prepare
+from rmpcgen.teacher import label_batch, prepare
 
 REFERENCE = json.loads((ROOT / "tests" / "data" / "labels.json").read_text())["plants"]
 
@@ -65,7 +65,10 @@ def test_soft_limits_cover_the_region_and_leave_easy_labels_alone():
 
 def test_the_soft_law_is_continuous_where_softening_starts():
     problem = problem_of(example("soft_limits"))
-    labels = label_batch(prepare(problem), problem.frame.scaled_z(np.linspace([1, 1], [5, 3], 400)))
-    assert set(labels.status) == {Status.OPTIMAL, Status.SOFTENED}
-    assert np.abs(np.diff(labels.u[:, 0])).max() < 0.02
-    assert np.abs(np.diff(np.log(labels.gamma))).max() < 0.1
+    teacher, ends, jumps = prepare(problem), problem.frame.scaled_z(np.array([[1.0, 1], [5, 3]])), []
+    for _ in range(2):  # the second time, between the two labels that differ most
+        labels = label_batch(teacher, np.linspace(*ends, 200))
+        assert labels.solved.all()
+        steps = np.abs(np.diff(np.log(labels.gamma))) + np.abs(np.diff(labels.u[:, 0]))
+        ends, jumps = labels.z[steps.argmax() :][:2], [*jumps, steps.max()]
+    assert jumps[1] < jumps[0] / 30
