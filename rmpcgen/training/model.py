@@ -95,6 +95,11 @@ class Encoding:
         layers = [layer.detach().double().clone() for layer in core]
         layers[0][:-1] /= self.spread[:, None]
         layers[0][-1] -= self.mean @ layers[0][:-1]
+        for polar in (each for each in self.before if isinstance(each, Polar)):
+            # The squares of a direction sum to one. Their common weight is a bias, and as one it amplifies no rounding.
+            squares = np.flatnonzero(np.equal(*polar.pairs))
+            layers[0][-1] += (common := layers[0][squares].mean(0))
+            layers[0][squares] -= common
         layers[-1] *= self.move_size.repeat_interleave(layers[-1].shape[1] // len(self.move_size)) / self.basis_size
         if isinstance(self.after, Anchor):
             zero = torch.zeros_like(self.mean)[None]
@@ -121,6 +126,6 @@ def polar_encoding(teacher: Teacher, labels: Labels, device: str, homogeneous: b
     """The core reads the state's direction, where the teacher's ellipsoids are round, and gives a gain."""
     n, lengths = teacher.problem.n, np.linalg.norm(labels.z @ teacher.at.T.T, axis=1)
     usual = np.sqrt(np.mean(lengths**2))
-    shape: Array = np.array([] if homogeneous else [min(teacher.free_length / 2 / usual, 4), 2 * lengths.max() / usual])
+    shape: Array = np.array([] if homogeneous else [np.clip(teacher.free_length / 2 / usual, 0.15, 4), 2 * lengths.max() / usual])
     whiten = Dense((teacher.at.T.T / usual).astype(np.float32), np.zeros(0, np.float32), relu=False)
     return _encoding((whiten, Polar(n, shape.astype(np.float32))), Gain(labels.u.shape[1], n), labels, device)
