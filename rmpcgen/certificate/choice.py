@@ -54,7 +54,7 @@ def choose(pool: Pool, z: Array, weights: Array, most: int, thresholds: int) -> 
     least = losses.min(1, keepdims=True)
     losses = np.minimum(losses - np.where(np.isfinite(least), least, 0), _UNCOVERED).astype(np.float32)
     extents = pool.cores * np.linalg.norm(np.linalg.inv(table.L), axis=2).max(1, keepdims=True)
-    prices = np.log1p(extents / _NEGLIGIBLE) @ _FINAL_SET
+    prices = np.log1p(extents / _NEGLIGIBLE) @ _FINAL_SET + extents[:, 0]  # as large as the region, it says little
     found: list[tuple[float, Array]] = []
     allowed = np.arange(len(table))
     while len(found) < thresholds and (hard := int((allowed < table.hard).sum())):

@@ -126,6 +126,8 @@ def polar_encoding(teacher: Teacher, labels: Labels, device: str, homogeneous: b
     """The core reads the state's direction, where the teacher's ellipsoids are round, and gives a gain."""
     n, lengths = teacher.problem.n, np.linalg.norm(labels.z @ teacher.at.T.T, axis=1)
     usual = np.sqrt(np.mean(lengths**2))
-    shape: Array = np.array([] if homogeneous else [np.clip(teacher.free_length / 2 / usual, 0.15, 4), 2 * lengths.max() / usual])
+    shape: Array = np.array(
+        [] if homogeneous else [np.clip(teacher.free_length / 2 / usual, 0.15, 4), 2 * lengths.max() / usual]
+    )
     whiten = Dense((teacher.at.T.T / usual).astype(np.float32), np.zeros(0, np.float32), relu=False)
     return _encoding((whiten, Polar(n, shape.astype(np.float32))), Gain(labels.u.shape[1], n), labels, device)

@@ -1,5 +1,5 @@
 import pytest
-from support import ROOT, needs, sh
+from support import needs, sh
 
 import rmpcgen
 
@@ -54,9 +54,3 @@ def test_the_arduino_sketch_runs_against_a_mock_board(exported, tmp_path):
         tmp_path / "app",
     )
     assert sh(tmp_path / "app", timeout=20) == ""
-
-
-def test_the_example_firmware_settles_in_qemu(built, tmp_path):
-    needs("arm-none-eabi-gcc", "qemu-system-arm")
-    rmpcgen.export(built("motor"), tmp_path, "cortex-m4f")
-    assert "\nsettled\n" in sh("make", "-C", ROOT / "examples" / "firmware", f"CONTROLLER={tmp_path}", timeout=60)

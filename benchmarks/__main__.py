@@ -1,0 +1,28 @@
+"""python -m benchmarks [PART ...] measures, and rewrites the tables of docs/benchmarks.md."""
+
+import re
+import sys
+from pathlib import Path
+
+from benchmarks import builds, gpu, kernels, picture, teacher
+from benchmarks.common import ROOT, WORK
+
+
+def machine():
+    description = Path("/proc/cpuinfo").read_text()
+    names, wide = re.findall(r"model name\s*: (.*)", description), " with AVX-512" * ("avx512f" in description)
+    return f"Times are from {len(names)} cores of an {names[0]}{wide}."
+
+
+PARTS = [machine, teacher.labels, kernels.cortex_m4f, kernels.cortex_m0, kernels.host, gpu.cuda]
+PARTS += [builds.paper, builds.defaults, picture.picture, builds.cost, builds.commands]
+
+parts, page = {part.__name__: part for part in PARTS}, ROOT / "docs" / "benchmarks.md"
+if unknown := set(sys.argv[1:]) - set(parts):
+    sys.exit(f"There is no part {unknown.pop()}: choose from {', '.join(parts)}.")
+WORK.mkdir(parents=True, exist_ok=True)
+for name in sys.argv[1:] or parts:
+    result = parts[name]()
+    print(f"\n{name}\n{result}", flush=True)
+    before, start, rest = page.read_text().partition(f"<!-- {name} -->\n")
+    page.write_text(f"{before}{start}{result}\n\n{rest[rest.index('<!-- end -->') :]}")
