@@ -20,7 +20,14 @@ def _conditions(problem: Problem, guard: Guard) -> dict[str, Array | bool]:
     move_low, move_high = move_bounds(problem, io)
     factors = table.L, table.F, guard.AB, guard.rows, guard.spread, guard.slack, guard.pace[:, None]
     signals = table.size, guard.core, guard.delta, guard.row_low, guard.row_high, guard.move_low, guard.move_high
+    K, n, m = len(table), problem.n, problem.m
+    shapes = [(guard.rows, problem.states.rows.shape), (guard.AB, problem.AB.shape), (guard.spread, (n + m,))]
+    shapes += [(table.L, (K, n, n)), (table.F, (K, m, n)), (guard.slack, (1,))]
+    shapes += [(each, (K,)) for each in (guard.size_squared, guard.core, guard.core_squared, guard.delta, guard.pace)]
+    shapes += [(each, row_low.shape) for each in (guard.row_low, guard.row_high)]
+    shapes += [(each, move_low.shape) for each in (guard.move_low, guard.move_high)]
     conditions: dict[str, Array | bool] = {
+        "every table has its full size": all(array.shape == shape for array, shape in shapes),
         "the scales and input limits are those of the spec": all(
             np.array_equal(getattr(io, field.name), getattr(expected, field.name)) for field in fields(io)
         ),

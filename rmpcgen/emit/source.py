@@ -61,5 +61,5 @@ def guard_macs(code: Code) -> int:
     n, m, G, K, nr = problem.n, problem.m, len(problem.A), len(guard.table), problem.frame.nr
     norm, centre = n * (n + 3) // 2, n * (nr + 1)
     tested = G * n * (n + m + len(guard.rows)) + n + m + K * (G * norm + 1)
-    steered = (SETPOINT_TRIES + 1) * (centre + K * norm + nr) + nr * (2 * n + 1) if nr else 0
+    steered = (SETPOINT_TRIES + 5) * (centre + K * norm + nr) + nr * (2 * n + 1) if nr else 0
     return centre + K * norm + max(tested, K * (norm + 1)) + m * n + 3 * m * (nr + 1) + steered + 5

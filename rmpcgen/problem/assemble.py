@@ -10,7 +10,7 @@ from rmpcgen.problem.enclosure import enclose
 from rmpcgen.problem.family import Family, read_family
 from rmpcgen.problem.limits import Span, deviations, read_limits, read_region, scaled_limits
 from rmpcgen.problem.lqr import lqr, unobserved
-from rmpcgen.problem.record import EXTENT, Frame, Limits, Problem
+from rmpcgen.problem.record import EXTENT, Frame, Limits, Problem, Tracking
 from rmpcgen.problem.setpoints import reach, read_tracking, with_drift, with_integrator
 from rmpcgen.records import Array
 from rmpcgen.spec import Spec, arrays
@@ -165,18 +165,23 @@ def assemble(spec: Spec, share: float = 1.0) -> Problem:
     tracking = read_tracking(spec.tracking, family, origin, scale) if spec.tracking else None
     if tracking:
         family = with_drift(family, tracking)
+        # The drift is enclosed for setpoints of this size, which is never zero, and scaled to their reach below.
         columns.append(np.abs(reach(tracking)).max(0))
+        columns[-1] += (columns[-1] == 0) * (np.abs(tracking.C) @ x_scale)
     enclosure = enclose(family.scaled(x_scale, np.concatenate(columns)))
     AB = _augment(frame, enclosure.vertices[:, :, : n + m], 1)
     A, B = AB[:, :, :nz], AB[:, :, nz:]
     added = np.broadcast_to(E * w_size[: E.shape[1]] / x_scale[:, None], (len(A), *E.shape))
     D = np.pad(np.concatenate([added, enclosure.vertices[:, :, n + m :]], axis=2), ((0, 0), (0, nz - n), (0, 0)))
     noise = np.pad(enclosure.remainder[:, n + m :], ((0, nz - n), (0, 0)))
-    if spec.tracking and tracking and spec.tracking.integral:
-        tracking = with_integrator(tracking, A, B, D, Q, R, scale)
-        wider = np.abs(reach(tracking)).max(0) / (columns[-1] + 1e-300)
-        D[:, :, -len(wider) :] *= wider
-        noise[:, -len(wider) :] *= wider
+
+    def factors(reached: Tracking) -> Array:
+        return np.concatenate([np.ones(len(w_max)), np.abs(reach(reached)).max(0) / columns[-1]])
+
+    if spec.tracking and tracking:
+        if spec.tracking.integral:
+            tracking = with_integrator(tracking, A, B, D * factors(tracking), Q, R, scale)
+        D, noise = D * factors(tracking), noise * factors(tracking)[E.shape[1] :]
     frame = _with_finite_clip(replace(frame, tracking=tracking), "u" in spec.limits.soft)
 
     remainder = _augment(frame, enclosure.remainder[:, : n + m], 0)

@@ -100,8 +100,8 @@ def make_interface(frame: Frame, fixed: bool = False) -> Interface:
     def bound(value: Array, direction: int, units: Array = unit[nz:]) -> Array:
         return arithmetic.signal(FLOAT.signal(value, direction) / units, direction)
 
-    # previous + du is rounded, and in a fixed-point export so is each u on its way to a float.
-    slack = 4 * EPS * np.maximum(-frame.u_min, frame.u_max) + 1e-37
+    # previous + du is rounded, and in a fixed-point export so is each u on its way to or from a float.
+    slack = 4 * EPS * np.maximum(-frame.u_min, frame.u_max) + 1e-37 + fixed * arithmetic.unit * unit[nz:]
     span = frame.u_max - frame.u_min
     du_low, du_high = (
         bound(np.maximum(frame.du_min, -2 * span) + slack, 1),

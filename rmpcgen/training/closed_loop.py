@@ -40,15 +40,15 @@ class _Loops:
         u = predict(core, *self.loop.encoding.inputs(z.flatten(0, 1))).unflatten(0, z.shape[:2]) * self.loop.size
         return u + (self.loop.clip(z, u) - u).detach()
 
-    def visited(self, core: Core, count: int) -> tuple[Tensor, Tensor, Tensor]:
+    def visited(self, core: Core, count: int, hostile: int) -> tuple[Tensor, Tensor, Tensor]:
         """Whole runs: their states and moves, and which steps are still certified and under way."""
         with torch.no_grad():
-            z, wanted = self.loop.run(core, self.draw(count), min(300, 2 * self.settling), count // 4)
+            z, wanted = self.loop.run(core, self.draw(count), min(300, 2 * self.settling), hostile)
         z = z[:-1]
         return z, self.loop.clip(z, wanted), (self.to_go(z) > 1e-6 * self.to_go(z[0])) & self.refusal.holds(z)
 
-    def overrides(self, core: Core) -> float:
-        z, u, counted = self.visited(core, 512)
+    def overrides(self, core: Core, hostile: int = 128) -> float:
+        z, u, counted = self.visited(core, 512, hostile)
         return float((self.refusal(z, u, 1.0)[counted] > 0).float().mean())
 
     def cost(self, core: Core) -> Tensor:
@@ -76,10 +76,10 @@ class _Loops:
 def train_on_cost(recipe: Recipe, core: Core) -> Core:
     """The guard keeps any network safe, so this one is free to do better than the teacher."""
     loops, stage = _Loops(recipe), "Training on closed-loop cost"
-    found = [(loops.overrides(core) + _TOLERATED, core)]
+    found = [(loops.overrides(core, 0) + 5 * _TOLERATED, core)]
     for rate in (0.002, 0.0006):
         trained = preconditioned_descent(core, loops.cost, recipe.steps(1200), rate, stage, recipe.course.progress)
-        found.append((loops.overrides(trained), trained))
+        found.append((loops.overrides(trained, 0), trained))
         if found[-1][0] <= _TOLERATED:
             break
     return min(found, key=lambda each: each[0])[1]
@@ -96,7 +96,7 @@ def appease_guard(recipe: Recipe, core: Core) -> Core:
 
     def loss(trial: Core) -> Tensor:
         if not runs:
-            z, _, counted = loops.visited(trial, 640)
+            z, _, counted = loops.visited(trial, 640, 160)
             runs.extend(zip(z.split(16, 1), counted.split(16, 1), strict=True))
         z, counted = runs.pop()
         return imitation(trial) + 0.3 * loops.refusal(z, loops.moves(trial, z), _MARGIN)[counted].mean()

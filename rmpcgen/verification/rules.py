@@ -129,30 +129,32 @@ class _Steps(_Calls):
         least = np.select([old < 0, kept, reset], [low, old, slack * low], low)
         return least, np.select([old < 0, kept], [high, old], slack * high)
 
+    def _within(self, v: Array, radii: Array, sign: int) -> Array:
+        """Whether the state about v is within one of the first ellipsoids' radii: surely for 1, possibly for -1."""
+        t, dt = self._values(self._centred(v), self._blur(v)[:, : self.nz])
+        return np.asarray(((t + sign * dt)[:, : len(radii)] <= radii).any(1))
+
     def _setpoint(self) -> Array:
-        """v stays in range. From a certified state it moves only toward its goal, and only where there is room."""
+        """From a certified state, v moves toward its goal where there is room, or with the integrator into a core."""
         io, steering, old, new, table = self.io, self.guard.steering, self.old, self.new, self.guard.table
         assert steering
-        goal, room = (old["r"] + old["integral"]).clip(io.v_low, io.v_high), np.sqrt(steering.room_squared)
-        (t0, dt0), (t1, dt1) = (self._values(self._centred(v), self._blur(v)[:, : self.nz]) for v in (old["v"], goal))
-        was_certified, could_arrive = (t0 + dt0 < table.size).any(1), ((t1 + dt1)[:, : table.hard] < room).any(1)
-        roomy, stayed = ((self.t - self.dt)[:, : table.hard] <= room).any(1), (new["v"] == old["v"]).all(1)
-        toward = self.close(new["v"], new["v"].clip(np.minimum(old["v"], goal), np.maximum(old["v"], goal)))
-        error = old["r"] - new["v"] - self.z @ steering.output.T
+        v, room, core = new["v"], np.sqrt(steering.room_squared), self.guard.core[: table.hard]
+        goal = (old["r"] + old["integral"]).clip(io.v_low, io.v_high)
+        error = old["r"] - goal - self._centred(goal) @ steering.output.T
         wound = (old["integral"] + steering.integral_gain * error).clip(-steering.headroom, steering.headroom)
-        slack = (
-            self.relative * (np.abs(old["r"]) + steering.headroom + np.abs(error))
-            + self.blur[:, : self.nz] @ np.abs(steering.output).T
+        shifted = (old["r"] + wound).clip(io.v_low, io.v_high)
+        slack = self.relative * (np.abs(old["r"]) + steering.headroom + np.abs(error))
+        slack += self.blur[:, : self.nz] @ np.abs(steering.output).T
+        integrated = (
+            self.close(new["integral"], wound, slack) & self.close(v, shifted, slack) & self._within(v, core, -1)
         )
-        integrated = self.close(new["integral"], wound, slack)
-        arrived = self.close(new["v"], goal)
-        return np.asarray(
-            ((io.v_low <= new["v"]) & (new["v"] <= io.v_high) & (new["r"] == old["r"])).all(1)
-            & (~was_certified | stayed | (roomy & (toward | (old["budget"] == 0))))
-            & np.where(
-                could_arrive, arrived & integrated, (arrived & integrated) | (new["integral"] == old["integral"]).all(1)
-            )
-        )
+
+        toward = self.close(v, v.clip(np.minimum(old["v"], goal), np.maximum(old["v"], goal))) | (old["budget"] == 0)
+        steered = (v == old["v"]).all(1) | (self._within(v, room, -1) & toward) | ~self._within(old["v"], table.size, 1)
+        steered &= (new["integral"] == old["integral"]).all(1)
+        must_integrate = steering.headroom.any() & self._within(shifted, 0.99 * core, 1)
+        steered &= ~self._within(goal, room, 1) | (self.close(v, goal) & ~must_integrate)
+        return np.asarray(((io.v_low <= v) & (v <= io.v_high) & (new["r"] == old["r"])).all(1) & (integrated | steered))
 
     def _is_gain(self, k: int) -> Array:
         F, scale = self.guard.table.F[k], self.io.scale[self.nz :]

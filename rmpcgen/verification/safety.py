@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rmpcgen.certificate.bounds import conversion_error
 from rmpcgen.certificate.checker import violations
 from rmpcgen.emit.source import guard_macs
 from rmpcgen.problem.describe import listed
@@ -33,9 +34,15 @@ class Certified:
 
 
 def final_set(code: Code) -> Array:
-    guard, problem = code.guard, code.problem
+    """The cores' extent, with the sensor error and what the integrator may add, rounded up to two digits."""
+    guard, problem, frame = code.guard, code.problem, code.problem.frame
     extent = (guard.core[:, None] * np.linalg.norm(np.linalg.inv(guard.table.L), axis=2)).max(0)
-    return np.asarray((1.001 * (extent + problem.sensor) * problem.frame.scale[: problem.n])[: problem.frame.nx])
+    extent += problem.sensor + conversion_error(problem, guard.interface)[0][: problem.n]
+    extent = 1.001 * (extent * frame.scale[: problem.n])[: frame.nx]
+    if frame.tracking:
+        extent += np.abs(frame.tracking.shift[: frame.nx]) @ frame.tracking.headroom
+    digit = 10 ** np.floor(np.log10(extent) - 1)
+    return np.asarray(np.ceil(extent / digit) * digit)
 
 
 def measure_certified(machine: Machine, feasible: Array) -> Certified:
@@ -52,7 +59,7 @@ def check_certificate(code: Code) -> list[Verdict]:
     if broken := violations(code.problem, code.guard):
         return [Verdict("Certificate", "failed", "these conditions do not hold: " + "; ".join(broken))]
     problem, arithmetic = code.problem, "fixed point" if code.fixed else "float32"
-    steady = ", while the applied setpoint is constant" if problem.frame.tracking else ""
+    steady = ", once the applied setpoint has arrived" if problem.frame.tracking else ""
     return [
         Verdict("Hard limits", "proved", f"from every certified state, for any network output, in {arithmetic}"),
         Verdict(

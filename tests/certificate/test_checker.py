@@ -45,6 +45,12 @@ def test_a_spoiled_table_fails(proof, field, factor):
     assert violations(problem, replace(guard, table=table))
 
 
+@pytest.mark.parametrize("field", ["rows", "row_low", "delta", "pace", "slack"])
+def test_a_short_table_fails(proof, field):
+    problem, guard = proof
+    assert violations(problem, replace(guard, **{field: getattr(guard, field)[:-1]}))
+
+
 def test_too_large_a_disturbance_is_refused_with_the_largest_that_works():
     def spec(size):
         return example("starter", disturbance={"E": [0, 1], "w_max": size})

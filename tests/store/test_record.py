@@ -16,7 +16,8 @@ def test_a_stored_controller_round_trips(built):
 def test_format_1_opens_whole_and_exports(tmp_path):
     shutil.copy(ROOT / "tests" / "data" / "controller-format-1.json", tmp_path / "controller.json")
     stored = load(tmp_path)
-    assert (stored.controller.network.hidden, stored.export.integer.front.word) == ([4, 4], 16)
+    assert (stored.controller.network.hidden, len(stored.export.integer.layers)) == ([4, 4], 3)
+    assert json.loads(dump(stored.controller, stored.export)) == json.loads((tmp_path / "controller.json").read_text())
     report = rmpcgen.export(tmp_path, tmp_path / "out")
     assert [verdict.result for verdict in report.verdicts[:3]] == ["proved"] * 3
 

@@ -44,7 +44,7 @@ def test_the_least_change_of_one_constant_fails(copy, table):
         ("motor", r"return DOT\(PACE, k, &budget, 1\)", "return budget", "Guarded steps"),
         ("motor", r"if \(!all_finite\(x, NX\)\) return coast\(s, u\);", "", "Guarded steps"),
         ("cruise", r"!has_room\(s, x\); turn", "0; turn", "Guarded steps"),
-        ("cruise", r"if \(arrived\) integrate\(s, y\);", "", "Guarded steps"),
+        ("cruise", r"\) integrate\(s, x\);", ") {}", "Guarded steps"),
         ("motor", r"int j, changed", "int j changed", "Compile and run"),
         ("motor", r"measure\(s, x, y\);", "__builtin_trap();", "Compile and run"),
     ],

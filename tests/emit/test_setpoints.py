@@ -1,0 +1,42 @@
+import itertools
+
+import numpy as np
+import pytest
+from support import problem_of
+
+import rmpcgen
+from rmpcgen.pipeline.checks import machine_for
+from rmpcgen.runner.calls import Answer, Op
+from rmpcgen.verification.safety import final_set
+
+
+def scalar_spec(A, r_max, **more):
+    return {
+        "name": "scalar",
+        "plant": {"time": "discrete", "A": [[[a]] for a in A], "B": 1},
+        "cost": {"Q": 1, "R": 1},
+        "limits": {"u_max": 2, "x_max": 3},
+        "tracking": {"C": 1, "r_max": r_max, "integral": True},
+        "network": {"hidden": []},
+    } | more
+
+
+@pytest.mark.parametrize("r_max", [0, 0.5])
+def test_the_drift_is_charged_over_the_integrators_headroom(r_max):
+    problem = problem_of(scalar_spec([0.4, 1], r_max, disturbance={"E": 0.05, "w_max": 1}))
+    headroom = problem.frame.tracking.headroom[0]
+    assert headroom > 0.05
+    assert np.abs(problem.D[:, 0, 1]) * problem.frame.scale[0] == pytest.approx([0.3 * (r_max + headroom)] * 2)
+
+
+def test_the_integrator_gives_a_hostile_proposer_no_new_budget(tmp_path):
+    rmpcgen.train(scalar_spec([0.9], 1), tmp_path)
+    machine, moves = machine_for(tmp_path)[1], np.geomspace(2, 1e-9, 600)[:, None]
+    x, state, seen = 0.1, machine.fresh_states(1), []
+    for sign in itertools.islice(itertools.cycle([1, 1, -1, -1]), 1500):
+        proposals = sign * moves - 0.9 * x  # the farthest next state that the guard accepts is taken
+        done = machine.call(Op.GUARD, np.full_like(moves, x), state.repeat(len(moves)), proposals)
+        chosen = done[[np.argmax(done["code"] == Answer.OK)]]
+        x, state = 0.9 * x + float(chosen["u"][0, 0]), chosen["state"]
+        seen.append(abs(x))
+    assert max(seen[-300:]) <= final_set(machine.code)[0] < 0.01
