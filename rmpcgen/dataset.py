@@ -50,10 +50,10 @@ def uniform(problem: Problem, count: int, rng: np.random.Generator) -> Array:
     return rng.uniform(problem.region_min, problem.region_max, (count, problem.n))
 
 
-def default_samples(problem: Problem) -> int:
-    """More for more states, and fewer where each label is dear."""
-    wanted = 2000 * min(problem.n, 4) ** 2 if problem.n > 1 else 1000
-    return int(np.clip(2.5e8 / entries(problem), 500, wanted * (1 if problem.n <= 4 else 1.25)))
+def default_samples(problem: Problem, share: float) -> int:
+    """More for more states, and fewer where each label is dear or only a small `share` of them is feasible."""
+    wanted, work = (2000 * problem.n**2, 1.2e8) if problem.n <= 4 else (40_000, 2.5e8)
+    return int(np.clip(work / entries(problem) * max(share, 1 / _MOST_WASTE), 500, wanted))
 
 
 def _unit_points(name: str, n: int, count: int, taken: list[int], rng: np.random.Generator) -> tuple[str, Array, int]:
@@ -71,11 +71,11 @@ def _unit_points(name: str, n: int, count: int, taken: list[int], rng: np.random
 
 def make_dataset(problem: Problem, label: Labeller, samples: int | None, seed: int) -> Dataset:
     """`samples` is the number of feasible training states to aim for."""
-    samples = samples or default_samples(problem)
     rng, span = np.random.default_rng([seed, 1]), problem.region_max - problem.region_min
     share = label(uniform(problem, 200, rng), "Probing the region").solved.mean()
     if share < LEAST_FEASIBLE:
         raise CheckError(f"Only {share:.1%} of the region is feasible: shrink region.x_max. `rmpcgen check` says why.")
+    samples = samples or default_samples(problem, share)
     tested = min(5000, samples // 2)
     counts = {
         "training": samples,

@@ -62,11 +62,14 @@ def read_states(path: Path, frame: Frame) -> Array:
     if not rows:
         raise InputError(f"{path} holds no states: give one a row.")
     if len(columns) not in (frame.nx, frame.nz):
-        raise InputError(f"{path} has {width} columns: it needs one for each of {', '.join(frame.states)}.")
+        rule = f"it needs one for each of {', '.join(frame.states)}, and no title above the header"
+        raise InputError(f"{path} has {width} columns in its first row: {rule}.")
 
     def number(line: int, row: list[str], column: int) -> float:
         if len(row) > width or column >= len(row):
-            raise InputError(f"{path}, line {line} has {len(row)} cells, but the first row has {width}.")
+            raise InputError(
+                f"{path}, line {line} has {len(row)} cells, but the first row has {width}: fill in every state."
+            )
         cell = row[column].replace("\u2212", "-")
         try:
             if math.isfinite(value := float(cell if delimiter == "," else cell.replace(",", "."))):

@@ -65,6 +65,7 @@ def lower_bound(successes: int, trials: int) -> float:
 
 def _bands(name: str, u: Array, error: Array) -> list[Band]:
     edges = np.linspace(u.min(), u.max(), _BANDS + 1)
+    edges[np.abs(edges) < 0.01 * np.ptp(u)] = 0
     parts = [error[np.digitize(u, edges[1:-1]) == i] for i in range(_BANDS)]
     return [Band(name, edges[i], edges[i + 1], len(e), e.max(), e.mean()) for i, e in enumerate(parts) if len(e)]
 
