@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from rmpcgen.problem.lqr import nominal_lqr, settling_steps
+from rmpcgen.records import silent
 from rmpcgen.training.descent import imitation_loss, preconditioned_descent
 from rmpcgen.training.model import Core, predict
 from rmpcgen.training.recipes import Recipe
@@ -16,7 +17,6 @@ _STARTS, _LATER, _HOSTILE = (
     24,
 )  # runs in a batch: from the region, from further on, and hostile ones among them
 _MARGIN = 0.99  # of each of the guard's thresholds, that moves are trained to stay under
-_TOLERATED = 0.04  # with a larger share of steps overridden, training on cost has gone astray
 _OVERRIDES = 0.004  # the share of steps above which an imitating network is tuned
 
 
@@ -47,9 +47,22 @@ class _Loops:
         z = z[:-1]
         return z, self.loop.clip(z, wanted), (self.to_go(z) > 1e-6 * self.to_go(z[0])) & self.refusal.holds(z)
 
-    def overrides(self, core: Core, hostile: int = 128) -> float:
-        z, u, counted = self.visited(core, 512, hostile)
+    def overrides(self, core: Core) -> float:
+        z, u, counted = self.visited(core, 512, 128)
         return float((self.refusal(z, u, 1.0)[counted] > 0).float().mean())
+
+    def stage_costs(self, z: Tensor, u: Tensor) -> Tensor:
+        return (z @ self.Q * z).sum(2) + (u @ self.R * u).sum(2)
+
+    def score(self, core: Core) -> float:
+        """The mean log cost of whole runs, always the same ones, with a price on overrides and on leaving the region."""
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(0)
+            z, u, counted = self.visited(core, 384, 0)
+        left = ~self.refusal.holds(z, 1.2).all(0)
+        cost = self.stage_costs(z, u).sum(0) + self.to_go(z[-1])
+        overridden = (self.refusal(z, u, 1.0)[counted] > 0).float().mean()
+        return float(torch.where(left, 3, (cost / self.to_go(z[0])).log()).mean() + 2 * overridden)
 
     def cost(self, core: Core) -> Tensor:
         """The log of each run's cost, so that all starts count alike, plus a penalty for refused moves."""
@@ -59,7 +72,7 @@ class _Loops:
         u = self.loop.clip(z, wanted)
         # Past the certified region the guard would have stepped in, so a run ends there. That also bounds gradients.
         alive = self.refusal.holds(z.detach(), 1.2).cummin(0).values
-        total = (((z @ self.Q * z).sum(2) + (u @ self.R * u).sum(2)) * alive).sum(0) + to_go[-1] * alive[-1]
+        total = (self.stage_costs(z, u) * alive).sum(0) + to_go[-1] * alive[-1]
         # Slow plants outlast one rollout, so later ones start where this one passed.
         passed = states[[steps // 4, steps]].detach().flatten(0, 1)
         lively = (to_go[[steps // 4, steps]] > 1e-3 * to_go[0]).flatten() & (passed.abs().amax(1) > 1e-3)
@@ -70,19 +83,22 @@ class _Loops:
         refusal = (5 * self.refusal(z.detach(), self.moves(core, z.detach()), _MARGIN)).log1p() * weight
         wasted = (((wanted - u) / self.loop.size).square() * alive[..., None]).mean((0, 2))
         cost = (total + 1e-20).log() * alive[-1]
-        return cost[_HOSTILE:].mean() + (0.09 * refusal.sum(0) + 1e-3 * wasted).mean()
+        return cost[_HOSTILE:].mean() + (0.09 * refusal.sum(0) + 0.02 * wasted).mean()
 
 
 def train_on_cost(recipe: Recipe, core: Core) -> Core:
     """The guard keeps any network safe, so this one is free to do better than the teacher."""
-    loops, stage = _Loops(recipe), "Training on closed-loop cost"
-    found = [(loops.overrides(core, 0) + 5 * _TOLERATED, core)]
-    for rate in (0.002, 0.0006):
-        trained = preconditioned_descent(core, loops.cost, recipe.steps(1200), rate, stage, recipe.course.progress)
-        found.append((loops.overrides(trained, 0), trained))
-        if found[-1][0] <= _TOLERATED:
-            break
-    return min(found, key=lambda each: each[0])[1]
+    loops, rate, rounds = _Loops(recipe), 0.0015, 6
+    least = loops.score(core)
+    for turn in range(rounds):
+        recipe.course.progress("Training on closed-loop cost", turn, rounds)
+        trial = preconditioned_descent(core, loops.cost, recipe.steps(160), rate, "", silent)
+        # Gradients through a long run can mislead, so a round that does harm is undone and the rate is cut.
+        if (score := loops.score(trial)) < least:
+            core, least, rate = trial, score, 0.8 * rate
+        else:
+            rate /= 3
+    return core
 
 
 def appease_guard(recipe: Recipe, core: Core) -> Core:

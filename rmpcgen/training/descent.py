@@ -74,7 +74,7 @@ def preconditioned_descent(core: Core, loss: Loss, steps: int, rate: float, stag
             continue
         shrink = min(1.0, 3 * (usual or norm) / (norm + 1e-30))
         usual = 0.95 * (usual or norm) + 0.05 * norm * shrink
-        now = rate * min(1, (step + 1) / 100) * (1 - step / steps) * (1 - 0.99 ** (step + 1)) ** 0.5
+        now = rate * min(1, (step + 1) / min(100, 1 + steps / 8)) * (1 - step / steps) * (1 - 0.99 ** (step + 1)) ** 0.5
         with torch.no_grad():
             for state, layer, gradient in zip(states, core, gradients, strict=True):
                 state.update(layer, gradient * shrink, now, step)

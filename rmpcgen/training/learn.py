@@ -82,7 +82,8 @@ def learn(course: Course, wanted: schema.Network, fits: Callable[[Learned], bool
             core = search.given(wanted.hidden, wanted.recipe == "paper") if wanted.hidden else search.smallest()
             core = appease_guard(recipe, core) if wanted.recipe == "fast" else core
         else:
-            core = train_on_cost(recipe, recipe.fit(wanted.hidden or search.affordable(recipe.widths_for_cost())))
+            core = recipe.fit(wanted.hidden or search.affordable(recipe.widths_for_cost()))
+            core = train_on_cost(recipe, recipe.retry(core))
         network, added = recipe.encoding.network(core), len(recipe.labels) - len(course.training)
         return Learned(
             network, _yardstick(recipe, network, imitates), History(tuple(search.trials), recipe.penalty, added)

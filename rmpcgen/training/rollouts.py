@@ -1,5 +1,7 @@
 """The bare network in closed loop with the polytope, in a form that gradients pass through."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -21,6 +23,12 @@ def run_starts(problem: Problem, guard: Guard, feasible: Array) -> Array:
         most = (np.sqrt(guard.steering.room_squared) / table.values(lead)[:, : table.hard]).max(1, keepdims=True)
         z[::3] = lead * most * torch.rand(count, 1).numpy() ** 0.3
     return np.asarray(z if len(z) else feasible)
+
+
+def _tamed(z: Tensor, gradient: Tensor) -> Tensor:
+    """A run that passes a steep part of the law has a gradient that grows without bound, and would drown the others."""
+    sizes = gradient.norm(dim=1, keepdim=True) * z.norm(dim=1, keepdim=True) + 1e-30
+    return gradient * (2 * sizes.quantile(0.8) / sizes).clamp(max=1)
 
 
 class Rollouts:
@@ -58,4 +66,6 @@ class Rollouts:
             y = torch.cat([states[-1], self.clip(states[-1], moves[-1])], 1)
             vertex[:hostile] = (y.detach()[:hostile] @ self.harm).square().sum(2).argmax(0) if hostile else 0
             states.append((self.AB[vertex.clone()] * y[:, None]).sum(2).clamp(-1e3, 1e3))
+            if states[-1].requires_grad:
+                states[-1].register_hook(partial(_tamed, states[-1].detach()))
         return torch.stack(states), torch.stack(moves)
