@@ -55,7 +55,7 @@ class _Loops:
         return (z @ self.Q * z).sum(2) + (u @ self.R * u).sum(2)
 
     def score(self, core: Core) -> float:
-        """The mean log cost of whole runs, always the same ones, with a price on overrides and on leaving the region."""
+        """The mean log cost of a fixed set of whole runs, with a price on overrides and on leaving the region."""
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(0)
             z, u, counted = self.visited(core, 384, 0)
