@@ -34,7 +34,7 @@ class _Loops:
         return z[torch.randperm(len(z))]
 
     def to_go(self, z: Tensor) -> Tensor:
-        return torch.einsum("...i,ij,...j", z, self.P, z).clamp(min=1e-20)
+        return torch.clamp(torch.sum(z @ self.P * z, -1), min=1e-20)
 
     def moves(self, core: Core, z: Tensor) -> Tensor:
         u = predict(core, *self.loop.encoding.inputs(z.flatten(0, 1))).unflatten(0, z.shape[:2]) * self.loop.size

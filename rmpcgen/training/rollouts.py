@@ -27,8 +27,8 @@ def run_starts(problem: Problem, guard: Guard, feasible: Array) -> Array:
 
 def _tamed(z: Tensor, gradient: Tensor) -> Tensor:
     """A run that passes a steep part of the law has a gradient that grows without bound, and would drown the others."""
-    sizes = gradient.norm(dim=1, keepdim=True) * z.norm(dim=1, keepdim=True) + 1e-30
-    return gradient * (2 * sizes.quantile(0.8) / sizes).clamp(max=1)
+    sizes: Tensor = gradient.norm(dim=1, keepdim=True) * z.norm(dim=1, keepdim=True) + 1e-30
+    return gradient * torch.clamp(2 * sizes.quantile(0.8) / sizes, max=1)
 
 
 class Rollouts:
