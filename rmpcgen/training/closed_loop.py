@@ -37,7 +37,9 @@ class _Loops:
         return torch.clamp(torch.sum(z @ self.P * z, -1), min=1e-20)
 
     def moves(self, core: Core, z: Tensor) -> Tensor:
-        u = predict(core, *self.loop.encoding.inputs(z.flatten(0, 1))).unflatten(0, z.shape[:2]) * self.loop.size
+        u: Tensor = (
+            predict(core, *self.loop.encoding.inputs(z.flatten(0, 1))).unflatten(0, z.shape[:2]) * self.loop.size
+        )
         return u + (self.loop.clip(z, u) - u).detach()
 
     def visited(self, core: Core, count: int, hostile: int) -> tuple[Tensor, Tensor, Tensor]:
