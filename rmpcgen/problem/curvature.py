@@ -36,11 +36,15 @@ _INTERVAL: dict[Any, Callable[..., Any]] = {
 
 
 def _interval(expression: Any, known: dict[Any, Any]) -> Any:
+    """Every part must be finite, and so continuous: atan(tan(p)) is bounded, with a constant slope, yet it jumps."""
     if expression not in known:
         if expression.is_number:
-            known[expression] = iv.mpf(float(expression))
+            value = iv.mpf(float(expression))
         else:
-            known[expression] = _INTERVAL[expression.func](*(_interval(part, known) for part in expression.args))
+            value = _INTERVAL[expression.func](*(_interval(part, known) for part in expression.args))
+        if not np.isfinite([float(value.a), float(value.b)]).all():
+            raise ValueError(f"{expression} is unbounded")
+        known[expression] = value
     return known[expression]
 
 
@@ -50,15 +54,13 @@ def _ends(matrices: Array, box: Mapping[sympy.Symbol, Any], known: dict[Any, Any
     for index, entry in np.ndenumerate(matrices):
         try:
             value = _interval(entry, known)
-            ends[(slice(None), *index)] = float(value.a), float(value.b)
-        except (ValueError, TypeError, ZeroDivisionError, KeyError):
-            ends[(slice(None), *index)] = np.inf
-        if not np.isfinite(ends[(slice(None), *index)]).all():
+        except (ValueError, TypeError, ZeroDivisionError, KeyError) as error:
             where = ", ".join(f"{name} from {float(span.a):g} to {float(span.b):g}" for name, span in box.items())
             raise InputError(
                 f"The plant has a pole or a corner for {where} (in {entry}): narrow plant.parameters, "
                 "or make that entry a parameter with its own range."
-            )
+            ) from error
+        ends[(slice(None), *index)] = float(value.a), float(value.b)
     return ends[0], ends[1]
 
 

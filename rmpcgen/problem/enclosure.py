@@ -56,7 +56,7 @@ def _residuals(vertices: Array, nodes: Array) -> Array:
     """Each node less a blend of the vertices near it. Any blend is sound, so the solver's accuracy does not matter."""
     centre = vertices.mean(0)
     basis, reduced = np.linalg.qr((vertices - centre).T)
-    heavy = 1e3 * np.abs(reduced).max() + 1e-300
+    heavy = 1e3 * np.abs(reduced).max() or 1.0
     system = np.vstack([reduced, np.full(len(vertices), heavy)])
     weights = np.array([nnls(system, np.append(node, heavy), maxiter=10_000)[0] for node in (nodes - centre) @ basis])
     return np.asarray(nodes - weights / weights.sum(1, keepdims=True) @ vertices)

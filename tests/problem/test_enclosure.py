@@ -4,6 +4,7 @@ from scipy.linalg import expm
 from scipy.optimize import linprog
 from support import example, problem_of
 
+from rmpcgen import InputError
 from rmpcgen.problem.describe import resolved_limits
 
 
@@ -39,3 +40,23 @@ def test_a_delayed_move_reaches_the_plant_one_sample_later():
     first = problem.successors(np.zeros((1, 2)), np.ones((1, 1)))[:, 0]
     np.testing.assert_array_equal(first, [[0, 1]])
     assert (problem.successors(first, np.zeros((1, 1)))[0, :, 0] > 0).all()
+
+
+def scalar_problem(entry, ends):
+    plant = {"time": "discrete", "A": 0.5, "B": [[f"2 + {entry}"]], "parameters": {"p": ends}}
+    return problem_of({"name": "s", "plant": plant, "cost": {"Q": 1, "R": 1}, "limits": {"u_max": 1, "x_max": 1}})
+
+
+@pytest.mark.parametrize("entry", ["atan(tan(p))", "p*tanh(abs(p)/p)", "atan(1/p)", "abs(p)", "1/(p - 0.3)"])
+def test_a_jump_or_a_corner_inside_a_range_is_refused(entry):
+    with pytest.raises(InputError, match="a pole or a corner"):
+        scalar_problem(entry, [-1, 2])
+
+
+@pytest.mark.parametrize(("entry", "function"), [("cos(p)", np.cos), ("p^2", np.square)])
+def test_a_plant_that_is_the_same_at_both_ends_of_its_range_is_enclosed(entry, function):
+    problem = scalar_problem(entry, [-0.7, 0.7])
+    scale = problem.frame.scale
+    for p in np.linspace(-0.7, 0.7, 15):
+        assert enclosed(problem.AB, problem.remainder, np.array([[0.5, 2 + function(p)]]) * scale / scale[0])
+    assert problem.remainder.max() < 1e-3
