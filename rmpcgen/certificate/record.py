@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rmpcgen.problem import Problem
 from rmpcgen.problem.interface import Interface
 from rmpcgen.records import Array
 
@@ -30,6 +31,10 @@ class Table:
 
     def holds(self, z: Array) -> Array:
         return np.asarray(self.values(z) <= self.size)
+
+    def covers(self, problem: Problem, z: Array) -> Array:
+        """Whether each state is certified, and meets the hard state limits already."""
+        return np.asarray(self.holds(z).any(1) & problem.within_limits(z))
 
     def take(self, rows: Array) -> "Table":
         """`rows` must be in rising order."""

@@ -2,6 +2,9 @@
 
 from typing import Any
 
+import numpy as np
+
+from rmpcgen.certificate import Guard
 from rmpcgen.emit.layers import core_layers
 from rmpcgen.emit.render import render
 from rmpcgen.emit.tables import CTable, guard_tables
@@ -11,7 +14,15 @@ from rmpcgen.problem.describe import assumptions, resolved_limits
 from rmpcgen.problem.interface import SIGNAL_BITS
 from rmpcgen.store.record import Code
 
-SETPOINT_TRIES = 10  # the applied setpoint moves by the largest of 1, 1/2, ... 1/512 of the way that is safe
+
+def _halvings(guard: Guard) -> int:
+    """How often the way to a setpoint may be halved: until the whole range is a sixteenth of some ellipsoid's room."""
+    io, table, steering = guard.interface, guard.table, guard.steering
+    if not steering:
+        return 0
+    across = (io.shift * (io.v_high - io.v_low) / io.scale[:, None])[: io.nz]
+    rooms = np.linalg.norm(table.L[: table.hard] @ across, axis=1).sum(1) / np.sqrt(steering.room_squared)
+    return int(np.clip(np.ceil(np.log2(16 * rooms.min() + 1e-30)), 7, 30))
 
 
 def tables(code: Code) -> list[CTable]:
@@ -46,7 +57,7 @@ def c_files(code: Code, cuda: bool = False) -> dict[str, bytes]:
         "limits": resolved_limits(code.problem),
         "signal_bits": SIGNAL_BITS,
         "basis_bits": BASIS_BITS,
-        "setpoint_tries": SETPOINT_TRIES,
+        "halvings": _halvings(code.guard),
         "tiny": TINY,
     }
     templates = {"h": "c/header.h", "c": "c/source.c"} | (
@@ -61,5 +72,6 @@ def guard_macs(code: Code) -> int:
     n, m, G, K, nr = problem.n, problem.m, len(problem.A), len(guard.table), problem.frame.nr
     norm, centre = n * (n + 3) // 2, n * (nr + 1)
     tested = G * n * (n + m + len(guard.rows)) + n + m + K * (G * norm + 1)
-    steered = (SETPOINT_TRIES + 5) * (centre + K * norm + nr) + nr * (2 * n + 1) if nr else 0
+    tries = 6 + _halvings(guard).bit_length()  # three to recapture, the whole way, the bisection, two to integrate
+    steered = tries * (centre + K * norm + nr) + nr * (2 * n + 1) if nr else 0
     return centre + K * norm + max(tested, K * (norm + 1)) + m * n + 3 * m * (nr + 1) + steered + 5

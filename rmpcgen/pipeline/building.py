@@ -5,9 +5,11 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from rmpcgen.certificate.design import design_table
 from rmpcgen.certificate.guard import SLACK_FOR, make_guard
-from rmpcgen.dataset import make_dataset
+from rmpcgen.dataset import Labeller, make_dataset
 from rmpcgen.errors import CheckError
 from rmpcgen.goal import derived_goal, stated_goal
 from rmpcgen.network import Network
@@ -21,11 +23,12 @@ from rmpcgen.records import Progress, silent
 from rmpcgen.report.record import Report
 from rmpcgen.spec import Source, SpecLike, load_spec
 from rmpcgen.store.folder import check_free, publish
-from rmpcgen.store.record import FILE, Controller, dump
-from rmpcgen.teacher import Workers
+from rmpcgen.store.record import FILE, Controller, dump, spec_file
+from rmpcgen.teacher import Labels, Workers, join
 from rmpcgen.training.learn import History, Learned, check_device, learn
 from rmpcgen.training.recipes import Course
 from rmpcgen.verification.budget import check_budget
+from rmpcgen.verification.tracking import led_states
 from rmpcgen.verification.verdict import Verdict, insist
 
 
@@ -43,6 +46,14 @@ def _fits(draft: Controller, delivery: Delivery, learned: Learned) -> bool:
         return not draft.budget or not _budget_verdict(_with(draft, learned), delivery).blocks
     except CheckError:  # it does not link for so small a target
         return False
+
+
+def _with_led_states(draft: Controller, sets: list[Labels], label: Labeller) -> list[Labels]:
+    """Each set, and up to a third as many states again from the setpoint changes of the table alone."""
+    delivery, rng = choose_delivery("host"), np.random.default_rng([draft.seed, 3])
+    with compiled(draft, make_export(draft, delivery), delivery.target) as (host, _):
+        led = [label(led_states(host, len(each) // 3, rng), "Labelling along setpoint changes") for each in sets]
+    return [join(each, more[more.solved]) for each, more in zip(sets, led, strict=True)]
 
 
 def make_controller(
@@ -75,6 +86,8 @@ def make_controller(
     if draft.budget:
         alone = _budget_verdict(draft, delivery)
         insist([replace(alone, detail=f"for the guard alone, {alone.detail}")])
+    if problem.frame.tracking and spec.network.hidden != []:
+        training, validation, public = _with_led_states(draft, [training, validation, public], label)
     course = Course(teacher, training, validation, public, guard, label, goal, spec.training, device, progress)
     return _with(draft, learn(course, spec.network, partial(_fits, draft, delivery), seed))
 
@@ -92,14 +105,16 @@ def train(
 ) -> Report:
     """Label, certify and train, and store the controller. The target matters only to [budget]."""
     source, delivery, workers, out = load_spec(spec), choose_delivery(target), Workers(jobs, scheduler), Path(out)
-    names = f"{source.spec.name}.spec.toml", FILE
+    names = spec_file(source.spec.name), FILE
     check_device(device)
     check_free(out, names)
     with reporting_failure(source.spec.name, out):
         controller = make_controller(source, delivery, workers, checked_seed(seed), device, progress)
-        with compiled(controller, make_export(controller, delivery), delivery.target) as (host, _):
+        with compiled(controller, make_export(controller, delivery), delivery.target) as (host, scratch):
             report = replace(assess(controller, host, target), files=names)
-        insist(report.verdicts + ([_budget_verdict(controller, delivery)] if controller.budget else []))
+            if budget := controller.budget:
+                report.verdicts.append(check_budget(footprint_on(delivery.target, host, scratch, budget), budget))
+        insist(report.verdicts)
         publish(out, dict(zip(names, (source.text.encode(), dump(controller, None)), strict=True)))
     return report
 

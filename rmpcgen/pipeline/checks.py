@@ -20,7 +20,7 @@ from rmpcgen.target import Target, load_target
 from rmpcgen.verification.accuracy import measure_accuracy
 from rmpcgen.verification.complexity import measure_complexity
 from rmpcgen.verification.crosscheck import check_machine, check_onnx, check_tables, junit
-from rmpcgen.verification.safety import attack, check_certificate, measure_certified
+from rmpcgen.verification.safety import attack, check_certificate, check_code, measure_certified
 from rmpcgen.verification.verdict import Verdict, insist
 
 
@@ -39,8 +39,7 @@ def _notes(controller: Controller) -> list[str]:
 def assess(controller: Controller, host: Machine, target: str) -> Report:
     """All that follows from the stored controller and the compiled code, with no solver."""
     code, problem = host.code, controller.problem
-    proof = check_certificate(code)
-    insist(proof)
+    insist(proof := check_code(code))
     tests = np.vstack([controller.private.z, controller.fresh.z])
     accuracy = (
         measure_accuracy(host, controller.goal, controller.private, controller.fresh) if controller.goal else None
@@ -68,14 +67,14 @@ def assess(controller: Controller, host: Machine, target: str) -> Report:
 def machine_for(folder: Path) -> tuple[Controller, Native, str]:
     """The folder's own C, compiled. Where there is only a stored controller, the host's C for it."""
     stored, host = load(folder), choose_delivery("host")
-    controller, export = stored.controller, stored.export or make_export(stored.controller, host)
+    controller = stored.controller
     # Before any code is made from them, the constants must pass as a certificate.
-    for each in (replace(export, guard=controller.guard), export):
-        insist(check_certificate(code_of(controller, each)))
+    insist(check_certificate(controller.problem, controller.guard))
     if stored.export:
-        return controller, Native(code_of(controller, export), folder, host.target), export.target
-    with compiled(controller, export, host.target) as (machine, _):
-        return controller, machine, export.target
+        insist(check_code(code := code_of(controller, stored.export)))
+        return controller, Native(code, folder, host.target), stored.export.target
+    with compiled(controller, make_export(controller, host), host.target) as (machine, _):
+        return controller, machine, host.target.name
 
 
 def verify(folder: str | Path) -> Report:
@@ -124,13 +123,11 @@ def crosscheck(
     stored = load(folder)
     if not stored.export:
         raise InputError(f"{folder} holds a controller but no code: `rmpcgen export` writes that.")
-    code, chosen = (
-        code_of(stored.controller, stored.export),
-        load_target(target or stored.export.target).using(cc, cflags),
-    )
+    code = code_of(stored.controller, stored.export)
+    chosen = load_target(target or stored.export.target).using(cc, cflags)
     require_all(chosen)
     try:
-        insist(check_certificate(code))
+        insist(check_code(code))
         verdicts = cross_verdicts(Native(code, folder, host_for(chosen)), folder, chosen)
     except CheckError as error:
         verdicts = [Verdict("Compile and run", "failed", str(error))]

@@ -18,7 +18,7 @@ from rmpcgen.problem.interface import make_interface
 from rmpcgen.runner.machines import Native
 from rmpcgen.runner.tools import require, require_all
 from rmpcgen.store.folder import write_file
-from rmpcgen.store.record import FILE, Code, Controller, Export, code_of
+from rmpcgen.store.record import FILE, Code, Controller, Export, code_of, spec_file
 from rmpcgen.target import Target, load_target
 from rmpcgen.verification.states import certified_states
 from rmpcgen.version import VERSION
@@ -32,9 +32,9 @@ class Delivery:
 
     def names(self, name: str) -> list[str]:
         """Every file that the folder will hold."""
-        suffixes = ["c", "h", *["cu", "cuh"] * (self.target.runs == "cuda"), "onnx", "spec.toml"]
+        suffixes = ["c", "h", *["cu", "cuh"] * (self.target.runs == "cuda"), "onnx"]
         own = [f"{name}.{suffix}" for suffix in suffixes]
-        return [*own, *firmware_names(name, self.extras), "report.html", "report.json", FILE]
+        return [*own, spec_file(name), *firmware_names(name, self.extras), "report.html", "report.json", FILE]
 
 
 def host_for(target: Target) -> Target:

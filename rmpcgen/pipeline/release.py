@@ -15,7 +15,7 @@ from rmpcgen.report.page import failure_page, figures, report_page
 from rmpcgen.report.record import Report, as_json
 from rmpcgen.runner.calls import Machine
 from rmpcgen.store.folder import FAILED_REPORTS, check_free, publish, write_file
-from rmpcgen.store.record import FILE, Controller, code_of, dump, load
+from rmpcgen.store.record import FILE, Controller, dump, load, spec_file
 from rmpcgen.target import Target
 from rmpcgen.verification.budget import Footprint, check_budget, measure_footprint
 from rmpcgen.verification.golden import golden_vectors
@@ -79,7 +79,7 @@ def release(
     insist(report.verdicts)
     files |= firmware_files(host.code, files, delivery.extras, golden_vectors(host))
     files |= {f"report.{kind}": content for kind, content in reports.items()}
-    publish(out, files | {f"{name}.spec.toml": controller.spec.encode(), FILE: dump(controller, export)})
+    publish(out, files | {spec_file(name): controller.spec.encode(), FILE: dump(controller, export)})
     return report
 
 
@@ -98,5 +98,5 @@ def export(
     delivery, controller = choose_delivery(target, arithmetic, extras, cc, cflags), load(Path(folder)).controller
     check_free(Path(out), delivery.names(controller.name))
     with reporting_failure(controller.name, Path(out)) as reports:
-        insist(check_certificate(code_of(controller, make_export(controller, replace(delivery, fixed=False)))))
+        insist(check_certificate(controller.problem, controller.guard))
         return release(controller, delivery, Path(out), reports, progress)

@@ -32,7 +32,7 @@ def unseen_starts(controller: Controller, host: Machine) -> Array:
     problem, table, z = controller.problem, host.code.guard.table, controller.fresh.z
     count = int(np.clip(2e7 // (entries(problem) * settling_steps(problem)), 3, 24))
     spare = certified_states(problem, table, count, np.random.default_rng(3))
-    return np.vstack([z[table.holds(z).any(1) & problem.within_limits(z)], spare])[:count]
+    return np.vstack([z[table.covers(problem, z)], spare])[:count]
 
 
 def standard_simulation(controller: Controller, host: Machine, progress: Progress) -> Simulation:

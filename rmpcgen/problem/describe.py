@@ -59,7 +59,10 @@ def assumptions(problem: Problem) -> list[str]:
     return [
         "The plant is exactly x+ - x0 = A (x - x0) + B (u - u0) + E w, so the operating point is an equilibrium of "
         f"every plant: x0 = {listed(frame.origin[:nx])}, u0 = {listed(frame.origin[nx:])}.",
-        "The disturbance w stays in its stated box." if len(problem.w_max) else "There is no disturbance.",
+        "The plant is constant within each sample, and may change between any two.",
+        "The disturbance w stays in its stated box, and is constant within each sample."
+        if len(problem.w_max)
+        else "There is no disturbance.",
         ("Each move is applied one sample late" if frame.delay else "Each move is applied at once, with no delay")
         + (f"; a sample is {frame.dt:g} s." if frame.dt else "."),
         f"States are measured to within {listed(error)}." if error.any() else "Every state is measured with no error.",

@@ -80,6 +80,10 @@ class Stored:
     export: Export | None
 
 
+def spec_file(name: str) -> str:
+    return f"{name}.spec.toml"
+
+
 def code_of(controller: Controller, export: Export) -> Code:
     own = controller.name, controller.digest, export.version, controller.problem, controller.network
     return Code(*own, export.guard, export.integer, export.kernel)

@@ -11,11 +11,8 @@ from rmpcgen.training.recipes import Recipe
 from rmpcgen.training.refusal import Refusal
 from rmpcgen.training.rollouts import Rollouts
 
-_STARTS, _LATER, _HOSTILE = (
-    192,
-    64,
-    24,
-)  # runs in a batch: from the region, from further on, and hostile ones among them
+# The runs in a batch: from the region, from further on, and the hostile ones among them.
+_STARTS, _LATER, _HOSTILE = 192, 64, 24
 _MARGIN = 0.99  # of each of the guard's thresholds, that moves are trained to stay under
 _OVERRIDES = 0.004  # the share of steps above which an imitating network is tuned
 
@@ -45,7 +42,7 @@ class _Loops:
     def visited(self, core: Core, count: int, hostile: int) -> tuple[Tensor, Tensor, Tensor]:
         """Whole runs: their states and moves, and which steps are still certified and under way."""
         with torch.no_grad():
-            z, wanted = self.loop.run(core, self.draw(count), min(300, 2 * self.settling), hostile)
+            z, wanted = self.loop.run(core, self.draw(count), self.loop.whole_run, hostile)
         z = z[:-1]
         return z, self.loop.clip(z, wanted), (self.to_go(z) > 1e-6 * self.to_go(z[0])) & self.refusal.holds(z)
 

@@ -62,7 +62,7 @@ def _yardstick(recipe: Recipe, network: Network, imitates: bool) -> Yardstick:
         return Yardstick(labels.z, raw, eta / 2, 0.99)
     # The part of a move that clipping takes off is no error.
     u = labels.u + raw - raw.clip(*frame.scaled_limits()[0])
-    wanted = Yardstick(labels.z, u, eta * (1 + recipe.tightening) / 2, 1 - 0.8 * (1 - goal.mu))
+    wanted = Yardstick(labels.z, u, eta * (1 + recipe.tightening) / 2, recipe.share)
     return replace(wanted, allowed=wanted.allowed * max(1, 1.05 * wanted.miss(raw)))
 
 

@@ -11,8 +11,6 @@ from rmpcgen.certificate import Guard
 from rmpcgen.dataset import Labeller
 from rmpcgen.goal import Goal
 from rmpcgen.network.pytorch import Law
-from rmpcgen.problem.interface import make_interface
-from rmpcgen.problem.lqr import settling_steps
 from rmpcgen.records import Progress
 from rmpcgen.spec.schema import Training
 from rmpcgen.teacher import Labels, Teacher, join
@@ -20,7 +18,7 @@ from rmpcgen.training.descent import imitation_loss, momentum_descent, precondit
 from rmpcgen.training.model import Core, Encoding, plain_encoding, polar_encoding, random_core, widths
 from rmpcgen.training.polish import polish
 from rmpcgen.training.ridge import fit_last_layer
-from rmpcgen.training.rollouts import Rollouts, run_starts
+from rmpcgen.training.rollouts import Rollouts
 
 _POLISHED = 2400  # Levenberg-Marquardt costs the square of the parameter count, so past this it is left out
 
@@ -45,20 +43,23 @@ class Recipe(ABC):
     def __init__(self, course: Course, encoding: Encoding) -> None:
         self.course, self.encoding, self.problem = course, encoding, course.teacher.problem
         self.labels, self.batch, self.penalty = course.training, encoding.batch(course.training), 0.0
-        self.starts = run_starts(self.problem, course.guard, course.training.z)
+        z = course.training.z
+        usable = course.guard.table.covers(self.problem, z) & z.any(1)
+        self.starts = z[usable] if usable.any() else z
         # Section 3.2: train toward a tightened eta. A promise about nearly all states needs more to spare.
         self.tightening = 0.8 if course.goal.mu <= 0.99 else 0.45
+        self.share = 1 - 0.8 * (1 - course.goal.mu)
         aim = self.tightening * course.goal.eta / self.problem.frame.scale[self.problem.frame.nx :]
         self.tolerance = torch.tensor(aim, device=course.device) / self.encoding.move_size
 
     def loads(self, core: Core, labels: Labels) -> torch.Tensor:
         frame = self.problem.frame
-        u = Law(self.encoding.network(core), make_interface(frame))(torch.tensor(frame.net_input(labels.z)))
+        u = Law(self.encoding.network(core), self.course.guard.interface)(torch.tensor(frame.net_input(labels.z)))
         return torch.tensor(self.course.goal.loads(u.numpy() - frame.physical_u(labels.u))).nan_to_num(1e30)
 
     def miss(self, core: Core, labels: Labels) -> float:
         """At most one when Eq. 18 holds for the tightened eta, with a margin on mu too."""
-        return float(self.loads(core, labels).quantile(1 - 0.8 * (1 - self.course.goal.mu))) / self.tightening
+        return float(self.loads(core, labels).quantile(self.share)) / self.tightening
 
     def steps(self, count: int) -> int:
         return max(1, round(count * self.course.settings.effort))
@@ -171,11 +172,12 @@ class Fast(Recipe):
         count = len(self.course.training) // 12 + 8
         near = known.z[torch.multinomial(self.loads(core, known) ** 2 + 1e-30, count, replacement=True).numpy()]
         spacing = (problem.region_max - problem.region_min) / len(known) ** (1 / problem.n)
-        near = np.clip(near + spacing * torch.randn(near.shape).numpy() / 2, problem.region_min, problem.region_max)
-        loop, steps = Rollouts(problem, self.encoding), min(300, 2 * settling_steps(problem))
+        near = np.clip(near + spacing * torch.randn(near.shape).numpy() / 2, known.z.min(0), known.z.max(0))
+        loop = Rollouts(problem, self.encoding)
         starts = loop.tensor(self.starts[torch.randint(len(self.starts), (count,)).numpy()])
-        states = loop.run(core, starts, steps, hostile=count // 4)[0]
-        passed = states[(1 + (steps - 1) * torch.rand(count) ** 2).long(), torch.arange(count)].double().cpu().numpy()
+        states = loop.run(core, starts, loop.whole_run, hostile=count // 4)[0]
+        when = (1 + (loop.whole_run - 1) * torch.rand(count) ** 2).long()
+        passed = states[when, torch.arange(count)].double().cpu().numpy()
         passed *= np.maximum(1, 1e-4 / (np.abs(passed).max(1, keepdims=True) + 1e-300))
         more = self.course.label(np.vstack([near, passed]), "Labelling where the network errs")
         self.labels = join(self.labels, more[more.solved])

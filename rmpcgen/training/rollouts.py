@@ -2,27 +2,12 @@
 
 from functools import partial
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from rmpcgen.certificate import Guard
 from rmpcgen.problem import Problem
-from rmpcgen.problem.lqr import factor, nominal_lqr
-from rmpcgen.records import Array
+from rmpcgen.problem.lqr import factor, nominal_lqr, settling_steps
 from rmpcgen.training.model import Core, Encoding, predict
-
-
-def run_starts(problem: Problem, guard: Guard, feasible: Array) -> Array:
-    """Certified states of the region. With setpoints, a third are moved as far as the applied one may lead them."""
-    table = guard.table
-    z = feasible[table.holds(feasible).any(1) & problem.within_limits(feasible) & feasible.any(1)]
-    if guard.steering:
-        io, count = guard.interface, len(z[::3])
-        lead = torch.randn(count, len(io.r0)).double().numpy() @ (io.shift / io.scale[:, None])[: problem.n].T
-        most = (np.sqrt(guard.steering.room_squared) / table.values(lead)[:, : table.hard]).max(1, keepdims=True)
-        z[::3] = lead * most * torch.rand(count, 1).numpy() ** 0.3
-    return np.asarray(z if len(z) else feasible)
 
 
 def _tamed(z: Tensor, gradient: Tensor) -> Tensor:
@@ -40,6 +25,7 @@ class Rollouts:
         self.harm = self.tensor(factor(nominal_lqr(problem)[0]) @ problem.AB).mT
         self.box, rates = map(self.tensor, frame.scaled_limits())
         self.rates = rates if frame.remembers else None
+        self.whole_run = min(300, 2 * settling_steps(problem))
 
     def tensor(self, array: object) -> Tensor:
         return torch.tensor(array, dtype=torch.float32, device=self.encoding.mean.device)

@@ -4,9 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rmpcgen.certificate import Guard
 from rmpcgen.certificate.bounds import conversion_error
 from rmpcgen.certificate.checker import violations
 from rmpcgen.emit.source import guard_macs
+from rmpcgen.problem import Problem
 from rmpcgen.problem.describe import listed
 from rmpcgen.problem.lqr import settling_steps
 from rmpcgen.records import Array
@@ -33,9 +35,9 @@ class Certified:
     guard_macs: int
 
 
-def final_set(code: Code) -> Array:
+def final_set(problem: Problem, guard: Guard) -> Array:
     """The cores' extent, with the sensor error and what the integrator may add, rounded up to two digits."""
-    guard, problem, frame = code.guard, code.problem, code.problem.frame
+    frame = problem.frame
     extent = (guard.core[:, None] * np.linalg.norm(np.linalg.inv(guard.table.L), axis=2)).max(0)
     extent += problem.sensor + conversion_error(problem, guard.interface)[0][: problem.n]
     extent = 1.001 * (extent * frame.scale[: problem.n])[: frame.nx]
@@ -49,24 +51,29 @@ def measure_certified(machine: Machine, feasible: Array) -> Certified:
     code, table = machine.code, machine.code.guard.table
     z = feasible[code.problem.within_limits(feasible)]
     covered = (Compiled(machine, z)(z)[1] <= Answer.SOFTENED).sum() / max(1, len(z))
-    return Certified(
-        len(table), table.hard, float(code.guard.rate[0]), float(covered), len(z), final_set(code), guard_macs(code)
-    )
+    rate, settled = float(code.guard.rate[0]), final_set(code.problem, code.guard)
+    return Certified(len(table), table.hard, rate, float(covered), len(z), settled, guard_macs(code))
 
 
-def check_certificate(code: Code) -> list[Verdict]:
+def check_certificate(problem: Problem, guard: Guard) -> list[Verdict]:
     """The checker's conditions, put as the promises that follow from them."""
-    if broken := violations(code.problem, code.guard):
+    if broken := violations(problem, guard):
         return [Verdict("Certificate", "failed", "these conditions do not hold: " + "; ".join(broken))]
-    problem, arithmetic = code.problem, "fixed point" if code.fixed else "float32"
+    arithmetic = "fixed point" if guard.interface.arithmetic.fixed else "float32"
+    settled = listed(final_set(problem, guard), 2)
     steady = ", once the applied setpoint has arrived" if problem.frame.tracking else ""
     return [
         Verdict("Hard limits", "proved", f"from every certified state, for any network output, in {arithmetic}"),
-        Verdict(
-            "Convergence", "proved", f"the state comes within {listed(final_set(code), 2)} of rest and stays{steady}"
-        ),
+        Verdict("Convergence", "proved", f"the state comes within {settled} of rest and stays{steady}"),
         Verdict("Input limits", "proved", "u is finite and inside the hard input and rate limits, for any x"),
     ]
+
+
+def check_code(code: Code) -> list[Verdict]:
+    """A signed overflow in the network would let a compiler do anything, so the promises need the range analysis."""
+    if code.integer and code.integer.overflows():
+        return [Verdict("Certificate", "failed", "a sum in the integer network can overflow")]
+    return check_certificate(code.problem, code.guard)
 
 
 def attack(machine: Machine, runs: int = 96) -> Verdict:
@@ -77,10 +84,8 @@ def attack(machine: Machine, runs: int = 96) -> Verdict:
     for propose in (None, lambda given: 2 * rest - machine.net(given)):
         done = close_loop(problem, Compiled(machine, starts, propose), starts, mixed_plants(problem, runs), steps)
         certified = ~done.uncertified()[0]
-        bad, count = (
-            (done.broken(problem) | done.uncertified()).any(0) & certified,
-            count + steps * int(certified.sum()),
-        )
+        bad = (done.broken(problem) | done.uncertified()).any(0) & certified
+        count += steps * int(certified.sum())
         if bad.any() or not certified.any():
             start = listed(problem.frame.physical_z(starts[bad.argmax()]))
             return Verdict("Hostile runs", "failed", f"the run from {start} breaks a limit or leaves the region")

@@ -20,10 +20,9 @@ def on_edge(problem: Problem, table: Table, z: Array) -> Array:
 def certified_states(problem: Problem, table: Table, count: int, rng: np.random.Generator) -> Array:
     """Uniform draws from the part of the region that is certified, filled up with others that are pulled into it."""
     z = uniform(problem, 4 * count, rng)
-    inside = table.holds(z).any(1) & problem.within_limits(z)
-    return np.vstack([z[inside], on_edge(problem, table, z[~inside]) * rng.uniform(0.5, 1, ((~inside).sum(), 1))])[
-        :count
-    ]
+    inside = table.covers(problem, z)
+    pulled = on_edge(problem, table, z[~inside]) * rng.uniform(0.5, 1, ((~inside).sum(), 1))
+    return np.vstack([z[inside], pulled])[:count]
 
 
 def probes(problem: Problem, table: Table, count: int, rng: np.random.Generator) -> dict[str, Array]:

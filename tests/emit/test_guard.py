@@ -89,8 +89,10 @@ def test_a_disturbed_state_ends_in_the_reported_set(built, tmp_path, arithmetic)
     problem = machine.code.problem
     starts = certified_states(problem, machine.code.guard.table, 90, np.random.default_rng(0))
     done = close_loop(problem, Compiled(machine, starts), starts, mixed_plants(problem, 90), 1500)
-    assert (np.abs(problem.frame.physical_z(done.z[-200:])) <= final_set(machine.code)).all()
-    assert (final_set(machine.code) < [0.05, 0.5]).all()
+    assert (
+        np.abs(problem.frame.physical_z(done.z[-200:])) <= final_set(machine.code.problem, machine.code.guard)
+    ).all()
+    assert (final_set(machine.code.problem, machine.code.guard) < [0.05, 0.5]).all()
 
 
 def test_it_recovers_after_a_kick_and_a_bad_sample(built, tmp_path):

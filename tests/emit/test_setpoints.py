@@ -2,7 +2,7 @@ import itertools
 
 import numpy as np
 import pytest
-from support import problem_of
+from support import example, problem_of
 
 import rmpcgen
 from rmpcgen.pipeline.checks import machine_for
@@ -39,4 +39,23 @@ def test_the_integrator_gives_a_hostile_proposer_no_new_budget(tmp_path):
         chosen = done[[np.argmax(done["code"] == Answer.OK)]]
         x, state = 0.9 * x + float(chosen["u"][0, 0]), chosen["state"]
         seen.append(abs(x))
-    assert max(seen[-300:]) <= final_set(machine.code)[0] < 0.01
+    assert max(seen[-300:]) <= final_set(machine.code.problem, machine.code.guard)[0] < 0.01
+
+
+@pytest.mark.parametrize("arithmetic", ["float", "fixed"])
+def test_a_step_far_wider_than_any_ellipsoid_is_followed(tmp_path, arithmetic):
+    spec = scalar_spec([1], 5000, limits={"u_max": 1}, region={"x_max": 1}, tracking={"C": 1, "r_max": 5000})
+    rmpcgen.build(spec, tmp_path, arithmetic=arithmetic)
+    machine, x = machine_for(tmp_path)[1], 0.0
+    state = machine.call(Op.SET_REFERENCE, np.array([[5000]]), machine.fresh_states(1))["state"]
+    for _ in range(100):
+        done = machine.call(Op.STEP, np.array([[x]]), state)
+        x, state = x + float(done["u"][0, 0]), done["state"]
+    assert 30 < x <= 100
+
+
+def test_the_network_follows_the_teacher_as_far_as_the_setpoint_leads(built):
+    machine = machine_for(built("servo"))[1]
+    x = np.linspace(-0.18, 0.18, 12)[:, None] * [1, 0, 20, 0]  # the region ends at 0.05
+    wanted = rmpcgen.label(example("servo_tracking"), x).u
+    assert np.abs(machine.net(np.pad(x, ((0, 0), (0, 1)))) - wanted).max() < 0.25 * np.abs(wanted).max()

@@ -74,6 +74,16 @@ def test_verify_rejects_a_spoiled_certificate(copy, part):
         rmpcgen.verify(path.parent)
 
 
+def test_verify_rejects_an_integer_network_that_can_overflow(copy):
+    path = copy("paper", "fixed") / "controller.json"
+    data = json.loads(path.read_text())
+    integer = data["export"]["integer"]
+    integer["layers"][0]["bias"]["values"][0] = 2 ** (2 * integer["front"]["word"] - 1) - 1
+    path.write_text(json.dumps(data))
+    with pytest.raises(rmpcgen.CheckError, match="can overflow"):
+        rmpcgen.verify(path.parent)
+
+
 def test_verify_repeats_the_builds_figures_with_no_solver(built, monkeypatch):
     folder = built("paper")
     monkeypatch.delattr("rmpcgen.sdp.interior.run")
