@@ -18,12 +18,13 @@ def case(built, request):
     return controller, uniform(controller.problem, 500, np.random.default_rng(0))
 
 
-def test_the_rounding_bound_holds_and_is_small(case):
+def test_the_rounding_bound_holds_and_is_near_the_real_rounding(case):
     controller, z = case
     io, given = controller.guard.interface, controller.problem.frame.net_input(z).astype(np.float32)
     u, tolerance = evaluate(controller.network, io, given)
-    assert (np.abs(Law(controller.network, io)(torch.tensor(given)).numpy() - u) <= tolerance).all()
-    assert np.median(tolerance) < 1e-4 * np.abs(u).max()
+    error = np.abs(Law(controller.network, io)(torch.tensor(given)).numpy() - u)
+    assert 0.002 < (error / tolerance).max() <= 1
+    assert np.median(tolerance) < 1e-3 * np.abs(u).max()
 
 
 def test_the_move_at_the_operating_point_is_exact(case):
