@@ -60,9 +60,9 @@ def c_files(code: Code, cuda: bool = False) -> dict[str, bytes]:
         "halvings": _halvings(code.guard),
         "tiny": TINY,
     }
-    templates = {"h": "c/header.h", "c": "c/source.c"} | (
-        {"cuh": "cuda/batch.cuh", "cu": "cuda/batch.cu"} if cuda else {}
-    )
+    templates = {"h": "c/header.h", "c": "c/source.c"}
+    if cuda:
+        templates |= {"cuh": "cuda/batch.cuh", "cu": "cuda/batch.cu"}
     return {f"{code.name}.{suffix}": render(template, **values) for suffix, template in templates.items()}
 
 

@@ -66,9 +66,8 @@ def release(
         progress(stage, 2, 3)
         footprint = footprint_on(target, host, scratch, controller.budget)
     tracked, setpoints = setpoint_runs(host) if controller.problem.frame.tracking else (None, None)
-    report.verdicts.extend(
-        filter(None, [tracked, check_budget(footprint, controller.budget) if controller.budget else None])
-    )
+    afforded = check_budget(footprint, controller.budget) if controller.budget else None
+    report.verdicts.extend(filter(None, [tracked, afforded]))
     progress(stage, 3, 3)
     simulation = standard_simulation(controller, host, progress)
     report = replace(report, footprint=footprint, costs=tuple(simulation.scores), files=tuple(delivery.names(name)))

@@ -74,10 +74,8 @@ def simulate(
         starts = unseen_starts(controller, host)
         plants = mixed_plants(problem, len(starts))
     else:
-        given, kinds = (
-            frame.scaled_z(given_states("x0", x0, frame)),
-            [*range(min(4, len(problem.A))), RANDOM, HOSTILE, PUSHING],
-        )
+        given = frame.scaled_z(given_states("x0", x0, frame))
+        kinds = [*range(min(4, len(problem.A))), RANDOM, HOSTILE, PUSHING]
         starts, plants = given.repeat(len(kinds), axis=0), np.tile(kinds, len(given))
     steps = settling_steps(problem) * (1 if reference is None else 5) if steps is None else steps
     if not 0 < steps * len(starts) <= _MOST_STEPS:

@@ -103,10 +103,8 @@ def make_interface(frame: Frame, fixed: bool = False) -> Interface:
     # previous + du is rounded, and in a fixed-point export so is each u on its way to or from a float.
     slack = 4 * EPS * np.maximum(-frame.u_min, frame.u_max) + 1e-37 + fixed * arithmetic.unit * unit[nz:]
     span = frame.u_max - frame.u_min
-    du_low, du_high = (
-        bound(np.maximum(frame.du_min, -2 * span) + slack, 1),
-        bound(np.minimum(frame.du_max, 2 * span) - slack, -1),
-    )
+    du_low = bound(np.maximum(frame.du_min, -2 * span) + slack, 1)
+    du_high = bound(np.minimum(frame.du_max, 2 * span) - slack, -1)
     if (du_low >= 0).any() or (du_high <= 0).any():
         raise InputError(f"limits.du_max is {frame.du_max}, which is lost in the rounding of u: raise it.")
     rated = slice(None if np.isfinite([frame.du_min, frame.du_max]).any() else 0)

@@ -30,10 +30,8 @@ def sheet(header: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:
 
 def _columns(path: Path, header: list[str], frame: Frame) -> list[int]:
     """By name where the header names every state, and otherwise in order."""
-    found, names = (
-        [cell.lstrip("#' ").casefold() for cell in header],
-        [name.strip().casefold() for name in frame.z_names],
-    )
+    found = [cell.lstrip("#' ").casefold() for cell in header]
+    names = [name.strip().casefold() for name in frame.z_names]
     for wanted in (names, names[: frame.nx]):
         if len(set(wanted)) == len(wanted) and all(found.count(name) == 1 for name in wanted):
             return [found.index(name) for name in wanted]

@@ -125,11 +125,9 @@ class Cuda(_Compiled):
         z, u = calls["x"][nets].copy(), calls["u"][nets].copy()
         self._launch(self.library.harness_nets, z, u)
         done["u"][nets], done["code"][nets] = u, 0
-        state, x, u = (
-            calls["state"][steps].copy(),
-            calls["x"][steps, : self.code.problem.frame.nx].copy(),
-            calls["u"][steps].copy(),
-        )
+        state = calls["state"][steps].copy()
+        x = calls["x"][steps, : self.code.problem.frame.nx].copy()
+        u = calls["u"][steps].copy()
         status = np.zeros(len(x), np.int32)
         self._launch(self.library.harness_steps, state, x, u, status)
         done["state"][steps], done["u"][steps], done["code"][steps] = state, u, status

@@ -27,9 +27,8 @@ def online_lmi(teacher: Teacher) -> Policy:
 
     def policy(z: Array) -> tuple[Array, Array]:
         labels = label_batch(teacher, z)
-        return np.where(labels.solved[:, None], labels.u, spare(z)[0]), np.where(
-            labels.solved, Answer.OK, Answer.OUTSIDE
-        )
+        status = np.where(labels.solved, Answer.OK, Answer.OUTSIDE)
+        return np.where(labels.solved[:, None], labels.u, spare(z)[0]), status
 
     return policy
 

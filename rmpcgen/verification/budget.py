@@ -42,19 +42,15 @@ def _counts(host: Machine, board: Board, count: int) -> tuple[Count, Count]:
     parts = [rng.choice(ordinary[ordinary["code"] == Op.STEP], count), rng.choice(refused, count)]
     calls = np.concatenate([*parts, make_calls(code, Op.NET, code.problem.frame.net_input(z))])
     step, guard, net = count_calls(board, calls).reshape(3, count)
-    return Count(float(step.mean()), int(max(step.max(), net.max() + guard.max()))), Count(
-        float(net.mean()), int(net.max())
-    )
+    longest = max(step.max(), net.max() + guard.max())
+    return Count(float(step.mean()), int(longest)), Count(float(net.mean()), int(net.max()))
 
 
 def measure_footprint(host: Machine, folder: Path, target: Target, must_count: bool) -> Footprint:
     memory, native = measure_memory(host.code, folder, target), target.runs == "native"
     # Single-stepping on the host is a thousand times slower than an emulator.
-    count = int(
-        np.clip(
-            (1e4 if native else 5e4 if target.counts == "cycles" else 2e6) // (host.code.network.macs + 500), 2, 400
-        )
-    )
+    work = 1e4 if native else 5e4 if target.counts == "cycles" else 2e6
+    count = int(np.clip(work // (host.code.network.macs + 500), 2, 400))
     try:
         counted = _counts(host, Board(host.code, folder, target), count)
     except CheckError:

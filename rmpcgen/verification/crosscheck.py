@@ -109,9 +109,8 @@ def check_steps(machine: Machine, calls: Array) -> Verdict:
         steps = (calls["code"] == Op.STEP) & np.isfinite(calls["x"]).all(1)
         (inputs, moves), some = quantum(code.guard.interface), np.flatnonzero(steps)[::4]
         whole = machine.call(Op.STEP_Q, counts(calls["x"][some], inputs), calls["state"][some])
-        same = (whole["u"].view("<i4").astype(np.float32) * moves == done["u"][some]).all(1) & (
-            whole["code"] == done["code"][some]
-        )
+        same = (whole["u"].view("<i4").astype(np.float32) * moves == done["u"][some]).all(1)
+        same &= whole["code"] == done["code"][some]
         broken += [("step_q equals step", calls[some[same.argmin()]])] * (not same.all())
     if broken:
         rule, call = broken[0]

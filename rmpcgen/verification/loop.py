@@ -109,10 +109,8 @@ def close_loop(
         following = problem.successors(states[-1], u)
         vertex = np.where(plants >= 0, plants, rng.integers(len(D), size=len(plants)))
         vertex = np.where(hostile, harm(following).argmax(1), vertex) if hostile.any() else vertex
-        z, w = (
-            following[runs, vertex],
-            np.where(plants[:, None] >= 0, steady, rng.uniform(problem.w_min, problem.w_max, steady.shape)),
-        )
+        z = following[runs, vertex]
+        w = np.where(plants[:, None] >= 0, steady, rng.uniform(problem.w_min, problem.w_max, steady.shape))
         for j, ends in enumerate(zip(problem.w_min, problem.w_max, strict=True)):
             pushed = z[:, None] + np.array(ends)[:, None] * D[vertex, None, :, j]
             z = np.where(hostile[:, None], pushed[runs, harm(pushed).argmax(1)], z + w[:, [j]] * D[vertex, :, j])

@@ -93,10 +93,8 @@ class _Steps(_Calls):
         u = np.where(by_caller[:, None], self.clip(raw), net)
         rounded = 4 * EPS * (np.abs(self.old["previous"]) + np.abs(u)) + self.unit if len(io.du_low) else 0
         # A caller's move that had to be clipped counts as replaced. At a rate limit, rounding decides that.
-        same, inside = (
-            self.close(u, raw, rounded),
-            (self.clip(raw + 2 * rounded) > u) & (self.clip(raw - 2 * rounded) < u),
-        )
+        same = self.close(u, raw, rounded)
+        inside = (self.clip(raw + 2 * rounded) > u) & (self.clip(raw - 2 * rounded) < u)
         may_clip = by_caller & (~inside.all(1) if len(io.du_low) else (u != raw).any(1))
         said = np.where(self.status == Answer.OK, same | ~by_caller, may_clip & (self.status == Answer.FALLBACK))
         return u, np.where(by_caller[:, None], 0, error) + rounded, offered, said
@@ -237,6 +235,5 @@ def broken_rules(code: Code, before: Array, after: Array) -> tuple[list[tuple[st
     with np.errstate(all="ignore"):
         rules, clear = _Steps(code, before[steps], after[steps]).judge()
         parts = (rules, before[steps]), (_settings(_Calls(code, before, after)), before)
-    return [
-        (rule, calls[held.argmin()]) for each, calls in parts for rule, held in each.items() if not held.all()
-    ], int(clear.sum())
+    broken = [(rule, calls[held.argmin()]) for each, calls in parts for rule, held in each.items() if not held.all()]
+    return broken, int(clear.sum())

@@ -44,13 +44,13 @@ def test_the_arduino_sketch_runs_against_a_mock_board(exported, tmp_path):
     library = exported / "arduino" / "cruise"
     assert "name=cruise\n" in (library / "library.properties").read_text()
     (tmp_path / "main.cpp").write_text(ARDUINO)
-    sh(
-        "c++",
-        f"-I{library}",
-        f"-I{library}/src",
-        tmp_path / "main.cpp",
-        *library.glob("src/*.c"),
-        "-o",
-        tmp_path / "app",
-    )
+    sh("c++", f"-I{library}", f"-I{library}/src", "main.cpp", *library.glob("src/*.c"), "-o", "app", cwd=tmp_path)
     assert sh(tmp_path / "app", timeout=20) == ""
+
+
+def test_arduinos_builder_fits_the_sketch_on_an_uno(exported, tmp_path):
+    needs("arduino-builder")
+    debian = "-hardware /usr/share/arduino/hardware -hardware /usr/share/arduino-builder -tools /usr/bin"
+    mend = "-prefs compiler.cpp.extra_flags=-DDECIMAL_DIG=9"  # Debian 12's own core does not compile without it
+    options = f"{debian} {mend} -fqbn arduino:avr:uno -build-path {tmp_path} -libraries {exported}/arduino".split()
+    assert "Sketch uses" in sh("arduino-builder", *options, exported / "arduino/cruise/examples/Loop/Loop.ino")
