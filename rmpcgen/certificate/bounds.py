@@ -11,6 +11,7 @@ import numpy as np
 from rmpcgen.certificate.record import Table
 from rmpcgen.problem import Problem
 from rmpcgen.problem.interface import EPS, Interface
+from rmpcgen.problem.record import EXTENT
 from rmpcgen.problem.setpoints import reach
 from rmpcgen.records import Array
 
@@ -50,12 +51,12 @@ class Slip:
     """Entry by entry, the next z is  AB_g y + generators_g w + e,  with |w| <= 1 and |e| <= relative @ |y| + constant.
 
     `e` also pays for the rounding of the prediction and of the norms that are then taken. A gain of the table is
-    applied with no prediction, and for it `own_relative` is enough. The last `sensed` generators are the next
-    measurement's error, which the true state does not have.
+    applied with no prediction, and for it `own_relative` is enough. With sensor error, the next z is the true one, and
+    the guard's z is off the true one by  seen w.
     """
 
     generators: Array
-    sensed: int
+    seen: Array
     relative: Array
     own_relative: Array
     constant: Array
@@ -64,17 +65,16 @@ class Slip:
 def slip(problem: Problem, io: Interface, AB: Array) -> Slip:
     n, size = problem.n, np.abs(problem.AB).max(0) + problem.remainder
     noisy = np.diag(problem.sensor)[:, problem.sensor > 0]
-    generators = np.concatenate([problem.D, problem.A @ noisy, np.broadcast_to(noisy, (len(AB), *noisy.shape))], axis=2)
+    generators = np.concatenate([problem.D, problem.A @ noisy], axis=2)
     offset, converted = conversion_error(problem, io)
+    seen = np.diag(problem.sensor + offset[:n] + SLACK * converted * EXTENT)[:, : n if noisy.size else 0]
     own = 2 * converted + dot_error(io, n)  # this measurement, the next, and the next L z
     # Then the prediction, its own L z, two sums of squares, and the arithmetic of the comparison.
     rounding = own + dot_error(io, n + problem.m) + dot_error(io, n) + dot_error(io, 2 * n + 8)
     model = problem.remainder + np.abs(AB - problem.AB).max(0)
-    constant = size @ offset + problem.remainder[:, :n] @ problem.sensor + problem.noise + offset[:n]
+    constant = size @ offset + model[:, :n] @ problem.sensor + problem.noise + offset[:n]
     constant = constant + rounding * np.abs(generators).sum(2).max(0) + io.arithmetic.unit
-    return Slip(
-        generators, noisy.shape[1], SLACK * (model + rounding * size), SLACK * (model + own * size), SLACK * constant
-    )
+    return Slip(generators, seen, SLACK * (model + rounding * size), SLACK * (model + own * size), SLACK * constant)
 
 
 def _farthest_corner(generators: Array) -> float:
@@ -84,13 +84,18 @@ def _farthest_corner(generators: Array) -> float:
         group = generators[:, :, start : start + _GROUP]
         signs = np.array([(1, *rest) for rest in itertools.product((1, -1), repeat=group.shape[2] - 1)])
         total += np.linalg.norm(group @ signs.T, axis=1).max(1)
-    return float(total.max())
+    return float(total.max()) * (1 + 64 * EPS)
 
 
 @dataclass(frozen=True)
 class Bounds:
-    """For each ellipsoid, with t the guard's computed |L z| and t+ its next value."""
+    """For each ellipsoid, with t the guard's computed |L z| and t+ its next value.
 
+    With sensor error, t is any number with  true |L z| <= t + blur.  A measurement gives one, and so does the bound on
+    t+ from the step before. So an error is charged where it moves the plant, and not anew for being there.
+    """
+
+    blur: Array
     delta: Array  # any move: t+ <= the computed max over g of |L AB_g y|, + delta + spread . |y|
     spread: Array
     rho: Array  # its own gain: t+ <= rho t + own_delta
@@ -103,7 +108,7 @@ class Bounds:
 
 def row_margin(rows: Array, found: Slip, extent: Array) -> Array:
     """How far each row of the true next state can lie from its prediction, for |y| <= extent."""
-    pushed = np.abs(rows @ found.generators[:, :, : found.generators.shape[2] - found.sensed]).sum(2).max(0)
+    pushed = np.abs(rows @ found.generators).sum(2).max(0)
     return np.asarray(pushed + (extent @ found.relative.T + found.constant) @ np.abs(rows).T)
 
 
@@ -126,8 +131,7 @@ def bounds(problem: Problem, io: Interface, table: Table, AB: Array) -> Bounds:
     offset, converted = conversion_error(problem, io)
     columns, inverse = np.linalg.norm(table.L, axis=1), np.linalg.inv(table.L)
     floor = 4 * (np.sqrt(n) + 1) * unit  # the absolute error of two norms and the budget
-    pushed = np.array([_farthest_corner(L @ found.generators) for L in table.L]) * (1 + 64 * EPS)
-    delta, spread = pushed + columns @ found.constant + floor, columns @ found.relative
+    rest, spread = columns @ found.constant + floor, columns @ found.relative
 
     # |L z| <= stretch t + floor. Under the gain, y = lifted @ L z + an error of at most gain_error |L z| + offset.
     lifted = np.concatenate([inverse, table.F @ inverse], axis=1)
@@ -142,9 +146,22 @@ def bounds(problem: Problem, io: Interface, table: Table, AB: Array) -> Bounds:
     )
     rho = contraction + SLACK * ((columns @ found.own_relative * reaches).sum(1) + (through_B * gain_error).sum(1))
     rho = rho * stretch * (1 + dot_error(io, n + 4) + 1e-12)
-    own_delta = delta + SLACK * 2 * (through_B + spread) @ offset + floor
 
-    radius = (stretch * table.size + floor)[:, None]
+    pushed = own_pushed = np.array([_farthest_corner(L @ found.generators) for L in table.L])
+    blur, farthest = np.zeros(len(table)), table.size
+    if found.seen.size:
+        # The remembered bound passes through a square and a root, which are both rounded down.
+        lost = 2.0**-14 if io.arithmetic.fixed else 4e-6
+        rho, rest = rho * (1 + lost), rest + floor
+        blur = np.array([_farthest_corner(L[None] @ found.seen) for L in table.L])
+        blur = SLACK * (blur + 3 * (stretch - 1 + lost) * table.size) + floor
+        farthest = (table.size + 2 * SLACK * blur) * (1 + lost) + floor
+        own = (L @ np.dstack([problem.D, AB[:, :, n:] @ F @ found.seen]) for L, F in zip(table.L, table.F, strict=True))
+        own_pushed = np.array([_farthest_corner(each) for each in own]) + (2 * rho - contraction - 1) * blur
+    delta = np.maximum(pushed - blur, 0) + rest
+    own_delta = np.maximum(own_pushed, 0) + rest + SLACK * 2 * (through_B + spread) @ offset + floor
+
+    radius = (stretch * farthest + floor)[:, None]
     wobble = SLACK * ((gain_error + converted * reaches) * radius + 2 * offset)
     extent = reaches * radius + wobble
 
@@ -153,6 +170,5 @@ def bounds(problem: Problem, io: Interface, table: Table, AB: Array) -> Bounds:
 
     state_load = np.max([load(problem.states.rows @ vertex) for vertex in AB], axis=0)
     state_load += row_margin(problem.states.rows, found, extent)
-    return Bounds(
-        delta, spread, rho, own_delta, extent, load(problem.moves.rows), state_load, load(_clip_rows(problem, io))
-    )
+    move_load, clip_load = load(problem.moves.rows), load(_clip_rows(problem, io))
+    return Bounds(blur, delta, spread, rho, own_delta, extent, move_load, state_load, clip_load)

@@ -15,6 +15,8 @@ from rmpcgen.teacher.coordinates import Coordinates
 from rmpcgen.teacher.lmis import Lmis, soft_rows
 
 _INSIDE = 1 - 1e-3  # of each limit; the rest is for rounding
+_BLURS = 1.5, 4.0, 0.7, 10.0  # times the share that sensor error would take of a round ellipsoid
+_MOST_BLUR = 0.15
 _THINNEST = 1e-4  # the least eigenvalue of Q, where the teacher's ellipsoids are round and the state has length one
 
 
@@ -40,10 +42,14 @@ def _program(at: Coordinates, request: Request, rho: float, share: float) -> tup
     """Each ellipsoid is solved divided by a length of its own, which is returned too."""
     problem, lmis, n = at.problem, Lmis(at), at.problem.n
     found = slip(problem, make_interface(problem.frame), problem.AB)
-    pushes = np.unique(at.T @ found.generators, axis=0) / (share * (1 - rho))
-    pushes = pushes[:, :, np.abs(pushes).max((0, 1)) > 1e-6 * np.abs(at.T @ request.H).max()]
-    H = at.T @ request.H
-    length = np.maximum(np.linalg.norm(H, axis=(1, 2)), np.linalg.norm(pushes, axis=1).sum(1).max())[:, None, None]
+    H, seen = at.T @ request.H, at.T @ np.diag(problem.sensor)[:, problem.sensor > 0]
+    pushes = np.unique(at.T @ problem.D, axis=0) / (share * (1 - rho))
+    pushes = pushes[:, :, np.abs(pushes).max((0, 1), initial=0) > 1e-6 * np.abs(H).max()]
+    noise = np.linalg.norm(seen, axis=0).sum()
+    least = max(np.linalg.norm(pushes, axis=1).sum(1).max(), noise / _MOST_BLUR)
+    length = np.maximum(np.linalg.norm(H, axis=(1, 2)), least)[:, None, None]
+    # The share of the ellipsoid that sensor error may take. The gain passes it on, so the checker decides what suits.
+    blur = np.minimum(np.resize(_BLURS, len(H))[:, None, None] * noise / length, _MOST_BLUR)
     W = variable("W", H.shape[2])
     trace = sum((W.entry(i, i) for i in range(1, H.shape[2])), W.entry(0, 0))
     blocks = [*lmis.contraction(rho), lmi([W], [H / length, lmis.Q]), lmi([lmis.Q - _THINNEST * np.eye(n)])]
@@ -51,10 +57,13 @@ def _program(at: Coordinates, request: Request, rho: float, share: float) -> tup
         blocks += [*lmis.performance(), lmi([np.ones((1, 1)) - trace])]
     for g, push in enumerate(pushes if pushes.size else ()):
         blocks += _absorbs(lmis, push / length, f"tau {g}")
+    if noise:
+        blocks += _absorbs(lmis, seen / (blur * length), "tau seen")
 
     margin = row_margin(problem.states.rows, found, np.full(n + problem.m, 2.0))
     rooms = np.where(soft_rows(at), np.sqrt(request.beta)[:, None], 1) * _INSIDE
     rooms[:, len(problem.moves.rows) :] -= margin
+    rooms /= 1 + 2 * blur[:, 0]
     bounds: list[Affine | Array] = [(room * np.abs(room))[:, None, None] / (length * at.limit) ** 2 for room in rooms.T]
     # Every scaled entry stays under EXTENT, and a widest ellipsoid stays near what it is asked to hold.
     norms = np.linalg.norm(at.back, axis=1)

@@ -4,7 +4,7 @@ from dataclasses import fields
 
 import numpy as np
 
-from rmpcgen.certificate.bounds import bounds
+from rmpcgen.certificate.bounds import SLACK, bounds
 from rmpcgen.certificate.guard import LARGEST_SIZE, cores, move_bounds, squared, state_bounds, within_limits
 from rmpcgen.certificate.record import Guard
 from rmpcgen.problem import Problem
@@ -19,10 +19,11 @@ def _conditions(problem: Problem, guard: Guard) -> dict[str, Array | bool]:
     row_low, row_high = state_bounds(problem, io, guard.AB, guard.rows, found)
     move_low, move_high = move_bounds(problem, io)
     factors = table.L, table.F, guard.AB, guard.rows, guard.spread, guard.slack, guard.pace[:, None]
-    signals = table.size, guard.core, guard.delta, guard.row_low, guard.row_high, guard.move_low, guard.move_high
-    K, n, m = len(table), problem.n, problem.m
+    signals: tuple[Array, ...] = table.size, guard.core, guard.blur, guard.delta
+    signals += guard.row_low, guard.row_high, guard.move_low, guard.move_high
+    K, n, m, blur = len(table), problem.n, problem.m, 2 * found.blur[found.blur > 0]
     shapes = [(guard.rows, problem.states.rows.shape), (guard.AB, problem.AB.shape), (guard.spread, (n + m,))]
-    shapes += [(table.L, (K, n, n)), (table.F, (K, m, n)), (guard.slack, (1,))]
+    shapes += [(table.L, (K, n, n)), (table.F, (K, m, n)), (guard.slack, (1,)), (guard.blur, blur.shape)]
     shapes += [(each, (K,)) for each in (guard.size_squared, guard.core, guard.core_squared, guard.delta, guard.pace)]
     shapes += [(each, row_low.shape) for each in (guard.row_low, guard.row_high)]
     shapes += [(each, move_low.shape) for each in (guard.move_low, guard.move_high)]
@@ -44,6 +45,8 @@ def _conditions(problem: Problem, guard: Guard) -> dict[str, Array | bool]:
         "the core lies inside the ellipsoid": (guard.core > 0)
         & (guard.core < table.size)
         & (table.size <= LARGEST_SIZE),
+        "the allowance for sensor error is the one proved": (blur <= guard.blur)
+        & (guard.blur <= SLACK * blur + 2 * number.unit),
         "the gain keeps the limits": within_limits(problem, table, found),
         "the margin on a proposed move covers disturbance and rounding": (guard.delta >= found.delta)
         & (guard.spread >= found.spread).all(1),

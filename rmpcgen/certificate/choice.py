@@ -53,14 +53,14 @@ def choose(pool: Pool, z: Array, weights: Array, most: int, thresholds: int) -> 
     losses = np.where(values <= table.size, np.log(values + pool.cores[:, 0]) + _SOFT * soft, np.inf)
     least = losses.min(1, keepdims=True)
     losses = np.minimum(losses - np.where(np.isfinite(least), least, 0), _UNCOVERED).astype(np.float32)
-    extents = pool.cores * np.linalg.norm(np.linalg.inv(table.L), axis=2).max(1, keepdims=True)
+    extents = pool.cores * table.reaches().max(1, keepdims=True)
     prices = np.log1p(extents / _NEGLIGIBLE) @ _FINAL_SET + extents[:, 0]  # as large as the region, it says little
     found: list[tuple[float, Array]] = []
     allowed = np.arange(len(table))
     while len(found) < thresholds and (hard := int((allowed < table.hard).sum())):
         chosen = allowed[_locate(losses[:, allowed], weights.astype(np.float32), hard, most)]
         found.append((float(weights @ losses[:, chosen].min(1) + prices[chosen].max()), chosen))
-        if found[-1][0] > found[0][0] + 0.5:
+        if found[-1][0] > min(each[0] for each in found) + 0.5:
             break
         allowed = np.flatnonzero(prices < prices[chosen].max() - 0.08)
     return table.take(min(found, key=lambda each: each[0])[1])

@@ -21,6 +21,7 @@ from rmpcgen.teacher.workers import entries
 _ROUNDS = 8
 _BATCH = 8
 _SHARES = 0.5, 0.9
+_LOAD, _SENSOR = "disturbance.w_min and w_max", "sensor.x_error"
 _FIXED_ERROR = 2e-6  # about what fixed point adds to each entry of the next state
 
 
@@ -74,30 +75,30 @@ def _requests(at: Coordinates, z: Array, beta: Array, rng: np.random.Generator) 
 
 
 def _no_certificate(at: Coordinates, probe: list[Request]) -> CheckError:
-    """Find the largest share of the disturbance that has one."""
+    """Find the largest share of the disturbance that has one, or else of the sensor error, or else of both."""
     problem = at.problem
 
-    def works(share: float) -> bool:
+    def works(share: float, keys: list[str]) -> bool:
         D = problem.D.copy()
-        D[:, :, : len(problem.w_max)] *= share
-        return _sound_candidates(replace(at, problem=replace(problem, D=D)), probe, _SHARES[-1]).table.hard > 0
+        D[:, :, : len(problem.w_max)] *= share if _LOAD in keys else 1
+        lessened = replace(problem, D=D, sensor=problem.sensor * (share if _SENSOR in keys else 1))
+        return _sound_candidates(replace(at, problem=lessened), probe, _SHARES[-1]).table.hard > 0
 
-    if not len(problem.w_max) or not works(0):
-        causes = (
-            "sensor.x_error, the range in [tracking] or the ranges of the plant"
-            if _disturbed(problem)
-            else "the ranges of the plant"
-        )
+    given = [_LOAD] * bool(len(problem.w_max)) + [_SENSOR] * bool(problem.sensor.any())
+    keys = next((keys for keys in (given[:1], given[1:], given) if keys and works(0, keys)), None)
+    if not keys:
         return CheckError(
-            f"No certificate exists: no ellipsoid inside the limits contracts by more than errors and rounding add. "
-            f"Reduce {causes}, or widen the limits."
+            "No certificate exists: no ellipsoid inside the limits contracts by more than errors and rounding add. "
+            f"Narrow the ranges of the plant{' or of [tracking]' if problem.frame.tracking else ''}, widen the limits, "
+            "or lengthen plant.dt."
         )
     low, high = -20.0, 0.0
     for _ in range(11):
-        low, high = ((low + high) / 2, high) if works(2 ** ((low + high) / 2)) else (low, (low + high) / 2)
+        middle = (low + high) / 2
+        low, high = (middle, high) if works(2**middle, keys) else (low, middle)
     return CheckError(
-        f"No certificate exists for this disturbance. The largest that has one is {0.98 * 2**low:.3g} times "
-        "disturbance.w_min and w_max: reduce them to that, or widen the limits."
+        f"No certificate exists for errors this large. The largest that has one is {0.98 * 2**low:.3g} times "
+        f"{', and '.join(keys)}: reduce to that, or widen the limits."
     )
 
 
@@ -136,7 +137,7 @@ def design_table(teacher: Teacher, feasible: Labels, seed: int, progress: Progre
         missed &= problem.within_limits(z) & ((beta == 1) | any_tier)
         wanted = missed if turn > 1 and missed.any() else np.ones(len(z), bool)
         pool += _sound_candidates(at, _requests(at, z[wanted], beta[wanted], rng), max(share, _SHARES[turn % 3 == 2]))
-    table = choose(pool, z, weights, most, thresholds=10)
+    table = choose(pool, z, weights, most, thresholds=40)
     progress("Choosing the guard's table", rounds, rounds)
     unit = table.size.max() / (0.99 * LARGEST_SIZE)
     return replace(table, L=table.L / unit, size=table.size / unit)

@@ -41,8 +41,9 @@ def within_limits(problem: Problem, table: Table, found: Bounds) -> Array:
 
 
 def cores(found: Bounds, rate: float | Array) -> Array:
-    """Outside this radius, an ellipsoid's own gain contracts at least at the budget's rate."""
-    return np.where(rate > found.rho, found.own_delta / np.maximum(rate - found.rho, 1e-300), np.inf)
+    """Outside this radius, a gain contracts at least at the budget's rate. The blur lets noisy moves pass inside."""
+    least = found.own_delta / np.maximum(rate - found.rho, 1e-300)
+    return np.where(rate > found.rho, least + 3 * found.blur, np.inf)
 
 
 def own_cores(found: Bounds) -> Array:
@@ -117,6 +118,13 @@ def _paces(problem: Problem, table: Table, rate: float) -> Array:
     return np.asarray(np.minimum(1 - _PACE * (1 - radius), rate))
 
 
+def _widened(problem: Problem, table: Table, core: Array, blur: Array) -> Array:
+    """Each core, grown to fill the box about the hard ones. Else a sluggish gain's wide core would trap the state."""
+    reaches = table.reaches()[:, : problem.frame.nx]
+    box = ((core + blur)[:, None] * reaches)[: table.hard].max(0)
+    return np.asarray(np.maximum(core, np.minimum((box / reaches).min(1) - blur, _LARGEST_CORE * table.size)))
+
+
 def make_guard(problem: Problem, table: Table, io: Interface, slack: float) -> Guard:
     """An ellipsoid that does not survive this arithmetic's rounding is left out."""
     number = io.arithmetic
@@ -126,7 +134,8 @@ def make_guard(problem: Problem, table: Table, io: Interface, slack: float) -> G
         raise CheckError("No ellipsoid contracts by more than this arithmetic's rounding: try floats, or a longer dt.")
     found = bounds(problem, io, table, AB)
     rate = number.coefficients(np.array([1 - _SHARE * (1 - found.rho.max())]), 1)
-    core = number.signal(cores(found, rate[0]) * (_UP + 4 * EPS) + number.unit, 1)
+    least = cores(found, rate[0]) * (_UP + 4 * EPS) + number.unit
+    core = number.signal(_widened(problem, table, least, found.blur), 1)
     pace = number.coefficients(_paces(problem, table, rate[0])[:, None], -1)[:, 0]
     rows = number.coefficients(problem.states.rows[limit_order(problem)])
     (row_low, row_high), (move_low, move_high) = state_bounds(problem, io, AB, rows, found), move_bounds(problem, io)
@@ -136,6 +145,7 @@ def make_guard(problem: Problem, table: Table, io: Interface, slack: float) -> G
         size_squared=squared(number, table.size),
         core=core,
         core_squared=squared(number, core),
+        blur=number.signal(2 * _UP * found.blur[found.blur > 0], 1),
         delta=number.signal(found.delta * _UP, 1),
         spread=number.coefficients(found.spread.max(0) * _UP, 1),
         rate=rate,
@@ -148,5 +158,5 @@ def make_guard(problem: Problem, table: Table, io: Interface, slack: float) -> G
         hard_rows=int((~problem.states.soft).sum()),
         move_low=number.signal(move_low + 1e-9, 1),
         move_high=number.signal(move_high - 1e-9, -1),
-        steering=_steering(problem, io, table, core, pace),
+        steering=_steering(problem, io, table, least, pace),
     )

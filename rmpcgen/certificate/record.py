@@ -29,6 +29,10 @@ class Table:
         """|L_k z| for each state and ellipsoid."""
         return np.asarray(np.linalg.norm(z @ self.L.mT, axis=2).T)
 
+    def reaches(self) -> Array:
+        """For each ellipsoid, the most that each entry of z can be where |L_k z| is one."""
+        return np.asarray(np.linalg.norm(np.linalg.inv(self.L), axis=2))
+
     def holds(self, z: Array) -> Array:
         return np.asarray(self.values(z) <= self.size)
 
@@ -63,6 +67,7 @@ class Guard:
     size_squared: Array
     core: Array  # the state ends up where |L_k z| <= core_k for some k
     core_squared: Array
+    blur: Array  # twice what sensor error may add to |L_k z|; empty without any
     delta: Array  # disturbance, sensor error and rounding add at most delta_k + spread . |(z, u)| to |L_k z|
     spread: Array
     rate: Array  # lambda: outside the cores, every gain lowers its own |L_k z| by this factor

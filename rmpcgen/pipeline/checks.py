@@ -8,8 +8,9 @@ import numpy as np
 
 from rmpcgen.errors import CheckError, InputError
 from rmpcgen.pipeline.delivery import choose_delivery, compiled, host_for, make_export
-from rmpcgen.pipeline.diagnosis import lopsided_note
+from rmpcgen.pipeline.diagnosis import limit_notes
 from rmpcgen.problem.describe import assumptions, resolved_limits
+from rmpcgen.records import Array
 from rmpcgen.report.record import Report
 from rmpcgen.runner.calls import Machine
 from rmpcgen.runner.machines import Board, Cuda, Native
@@ -24,9 +25,17 @@ from rmpcgen.verification.safety import attack, check_certificate, check_code, m
 from rmpcgen.verification.verdict import Verdict, insist
 
 
-def _notes(controller: Controller) -> list[str]:
-    layout = controller.layouts[0]
-    notes = lopsided_note(controller.problem, layout.feasible / layout.drawn)
+def _notes(controller: Controller, final_set: Array) -> list[str]:
+    layout, problem, frame = controller.layouts[0], controller.problem, controller.problem.frame
+    notes = limit_notes(problem, layout.feasible / layout.drawn)
+    region = (np.maximum(problem.region_max, -problem.region_min) * frame.scale[: problem.n])[: frame.nx]
+    if wide := [name for name, is_wide in zip(frame.states, final_set > region, strict=True) if is_wide]:
+        notes.append(
+            f"The proved final set is wider than the region in {', '.join(wide)}. It holds for any network under the "
+            "worst errors. `rmpcgen simulate` shows where this one settles."
+        )
+    if controller.history.ringing:
+        notes.append("Under some plants the network may ring near rest, inside the final set: try another seed.")
     if not controller.network.operations:
         notes.append("There is no network: every move comes from the guard's table.")
     elif not controller.goal:
@@ -41,6 +50,7 @@ def assess(controller: Controller, host: Machine, target: str) -> Report:
     code, problem = host.code, controller.problem
     insist(proof := check_code(code))
     tests = np.vstack([controller.private.z, controller.fresh.z])
+    certificate = measure_certified(host, tests)
     accuracy = (
         measure_accuracy(host, controller.goal, controller.private, controller.fresh) if controller.goal else None
     )
@@ -55,8 +65,8 @@ def assess(controller: Controller, host: Machine, target: str) -> Report:
         assumptions=assumptions(problem),
         limits=[str(limit) for limit in resolved_limits(problem)],
         enclosure=problem.enclosure,
-        notes=_notes(controller),
-        certificate=measure_certified(host, tests),
+        notes=_notes(controller, certificate.final_set),
+        certificate=certificate,
         network=measure_complexity(code, tests),
         accuracy=accuracy,
         dataset=controller.layouts,

@@ -10,7 +10,7 @@ from rmpcgen.errors import CheckError, RmpcgenError
 from rmpcgen.goal import stated_goal
 from rmpcgen.problem import Limits, Problem
 from rmpcgen.problem.assemble import assemble
-from rmpcgen.problem.describe import assumptions, listed, lopsided, resolved_limits
+from rmpcgen.problem.describe import assumptions, cramped, listed, lopsided, resolved_limits
 from rmpcgen.records import Array
 from rmpcgen.spec import Spec, SpecLike, load_spec
 from rmpcgen.teacher import Teacher, Workers, label_states, prepare
@@ -72,10 +72,11 @@ def _binding(teacher: Teacher, z: Array, workers: Workers) -> str:
     return f"Of the infeasible states, lifting {', and '.join(best)}." if best else "No one limit is the cause."
 
 
-def lopsided_note(problem: Problem, feasible: float) -> list[str]:
+def limit_notes(problem: Problem, feasible: float) -> list[str]:
     names = ", ".join(lopsided(problem))
     note = f"The teacher and the ellipsoids take the nearer side of the lopsided limits on {names}"
-    return [f"{note}, which shrinks the region. A network may use both sides."] if names and feasible < 1 else []
+    shrunk = [f"{note}, which shrinks the region. A network may use both sides."] if names and feasible < 1 else []
+    return shrunk + cramped(problem)
 
 
 def check(spec: SpecLike, *, jobs: int | None = None) -> Diagnosis:
@@ -85,7 +86,7 @@ def check(spec: SpecLike, *, jobs: int | None = None) -> Diagnosis:
     problem, frame = teacher.problem, teacher.problem.frame
     count = int(np.clip(2e6 // entries(problem), 16, 400))
     labels = label_states(teacher, uniform(problem, count, np.random.default_rng(0)), workers)
-    share, notes = float(labels.solved.mean()), lopsided_note(problem, labels.solved.mean())
+    share, notes = float(labels.solved.mean()), limit_notes(problem, labels.solved.mean())
     if share < 0.5:
         cause = _binding(teacher, labels.z[~labels.solved][: max(8, count // 10)], workers)
         notes.insert(

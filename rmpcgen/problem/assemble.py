@@ -11,7 +11,7 @@ from rmpcgen.problem.family import Family, read_family
 from rmpcgen.problem.limits import Span, deviations, read_limits, read_region, scaled_limits
 from rmpcgen.problem.lqr import lqr, unobserved
 from rmpcgen.problem.record import EXTENT, Frame, Limits, Problem, Tracking
-from rmpcgen.problem.setpoints import reach, read_tracking, with_drift, with_integrator
+from rmpcgen.problem.setpoints import reach, read_tracking, with_drift, with_integrator, within_rooms
 from rmpcgen.records import Array
 from rmpcgen.spec import Spec, arrays
 from rmpcgen.spec.schema import MAX_DISTURBANCES
@@ -180,7 +180,10 @@ def assemble(spec: Spec, share: float = 1.0) -> Problem:
 
     if spec.tracking and tracking:
         if spec.tracking.integral:
+            spans = [limits[key] for key in ("u", "x", "psi")]
+            rooms = np.abs(np.hstack([deviations(span, replace(frame, tracking=tracking)) for span in spans])).min(0)
             tracking = with_integrator(tracking, A, B, D * factors(tracking), Q, R, scale)
+            tracking = within_rooms(tracking, np.vstack([span.rows for span in spans]), rooms)
         D, noise = D * factors(tracking), noise * factors(tracking)[E.shape[1] :]
     frame = _with_finite_clip(replace(frame, tracking=tracking), "u" in spec.limits.soft)
 

@@ -49,8 +49,32 @@ def lopsided(problem: Problem) -> list[str]:
     return [name for name, (near, far) in rooms if far > 1.01 * near]
 
 
+def cramped(problem: Problem) -> list[str]:
+    """A note on each limit that the setpoints come close to."""
+    frame, notes = problem.frame, []
+    if not frame.tracking:
+        return []
+    low, high = reach(frame.tracking)
+    across = frame.on_z_and_u(frame.tracking.shift / frame.scale[:, None]) * (high - low)
+    for limit, room in zip(resolved_limits(problem), [*problem.moves.unit, *problem.states.unit], strict=True):
+        if np.abs(limit.row @ across).sum() > 10 * room:
+            notes.append(
+                f"At the end of the setpoints' range, the limit on {limit.name} leaves only {room:.3g}. That room is "
+                "kept to at every setpoint, which slows long moves: narrow [tracking], or widen the limit."
+            )
+    return notes
+
+
 def listed(values: Array, digits: int = 6) -> str:
     return "[" + ", ".join(f"{value:.{digits}g}" for value in np.ravel(values)) + "]"
+
+
+def _setpoints(frame: Frame) -> list[str]:
+    if not (tracking := frame.tracking):
+        return []
+    integrator = f" The integrator removes an offset of up to {listed(tracking.headroom, 3)}, and no more."
+    span = f"Setpoints lie from {listed(tracking.r_min)} to {listed(tracking.r_max)}."
+    return [span + integrator * bool(tracking.headroom.any())]
 
 
 def assumptions(problem: Problem) -> list[str]:
@@ -66,4 +90,5 @@ def assumptions(problem: Problem) -> list[str]:
         ("Each move is applied one sample late" if frame.delay else "Each move is applied at once, with no delay")
         + (f"; a sample is {frame.dt:g} s." if frame.dt else "."),
         f"States are measured to within {listed(error)}." if error.any() else "Every state is measured with no error.",
+        *_setpoints(frame),
     ]

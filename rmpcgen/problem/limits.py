@@ -70,9 +70,8 @@ def deviations(span: Span, frame: Frame) -> tuple[Array, Array]:
         moved = np.array([span.rows @ tracking.shift * end for end in reach(tracking)])
         low, high = low - moved.min(0).sum(1), high - moved.max(0).sum(1)
         for i in np.flatnonzero((low >= 0) | (high <= 0)):
-            extra = f", with the integrator's headroom of {tracking.headroom}," if tracking.headroom.any() else ""
             raise InputError(
-                f"The setpoints up to tracking.r_min = {tracking.r_min} and tracking.r_max = {tracking.r_max}{extra} "
+                f"The setpoints up to tracking.r_min = {tracking.r_min} and tracking.r_max = {tracking.r_max} "
                 f"put the equilibrium on or past {span.key}_{'min' if low[i] >= 0 else 'max'}[{i}]: narrow their range."
             )
     return low, high

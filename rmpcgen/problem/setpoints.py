@@ -57,3 +57,9 @@ def with_integrator(tracking: Tracking, A: Array, B: Array, loads: Array, Q: Arr
     radius = np.abs(np.linalg.eigvals(closed)).max(1)
     slowest = radius.max() if radius.max() < 1 else np.abs(np.linalg.eigvals(closed.mean(0))).max()
     return replace(tracking, headroom=headroom, integral_gain=float(1 - slowest) / 4)
+
+
+def within_rooms(tracking: Tracking, rows: Array, rooms: Array) -> Tracking:
+    """Cut the headroom to a third of the room that limits on these rows leave, or to 0.8 of it where it needs that."""
+    most = (rooms / (np.abs(rows @ tracking.shift) @ tracking.headroom + 1e-100)).min(initial=np.inf)
+    return replace(tracking, headroom=tracking.headroom * np.clip(most / 3, min(0.45, 0.8 * most), 1))

@@ -1,5 +1,7 @@
 """Training through rollouts: to keep the guard from stepping in, and to lower the closed-loop cost."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
@@ -9,6 +11,7 @@ from rmpcgen.training.descent import imitation_loss, preconditioned_descent
 from rmpcgen.training.model import Core, predict
 from rmpcgen.training.recipes import Recipe
 from rmpcgen.training.refusal import Refusal
+from rmpcgen.training.resting import Rest
 from rmpcgen.training.rollouts import Rollouts
 
 # The runs in a batch: from the region, from further on, and the hostile ones among them.
@@ -85,8 +88,8 @@ class _Loops:
         return cost[_HOSTILE:].mean() + (0.09 * refusal.sum(0) + 0.02 * wasted).mean()
 
 
-def train_on_cost(recipe: Recipe, core: Core) -> Core:
-    """The guard keeps any network safe, so this one is free to do better than the teacher."""
+def train_on_cost(recipe: Recipe, core: Core) -> tuple[Core, float]:
+    """The guard keeps any network safe, so this one is free to do better than the teacher. It is then calmed."""
     loops, rate, rounds = _Loops(recipe), 0.0015, 6
     least = loops.score(core)
     for turn in range(rounds):
@@ -97,12 +100,12 @@ def train_on_cost(recipe: Recipe, core: Core) -> Core:
             core, least, rate = trial, score, 0.8 * rate
         else:
             rate /= 3
-    return core
+    return Rest(recipe).calmed(core, loops.cost, lambda trial: loops.score(trial) < least + 0.02)
 
 
 def appease_guard(recipe: Recipe, core: Core) -> Core:
     """Where the guard often replaces an imitating network's move, add a penalty for that, if eta can bear it."""
-    loops, public = _Loops(recipe), recipe.course.public
+    loops = _Loops(recipe)
     before = loops.overrides(core)
     if not before > _OVERRIDES:
         return core
@@ -117,5 +120,13 @@ def appease_guard(recipe: Recipe, core: Core) -> Core:
         return imitation(trial) + 0.3 * loops.refusal(z, loops.moves(trial, z), _MARGIN)[counted].mean()
 
     tuned = preconditioned_descent(core, loss, recipe.steps(2000), 0.002, "Tuning to the guard", recipe.course.progress)
-    better = loops.overrides(tuned) < before and recipe.miss(tuned, public) <= max(1.1, recipe.miss(core, public))
-    return tuned if better else core
+    return tuned if loops.overrides(tuned) < before and _as_accurate(recipe, core, tuned) else core
+
+
+def _as_accurate(recipe: Recipe, core: Core, tuned: Core) -> bool:
+    return recipe.miss(tuned, recipe.course.public) <= max(1.1, recipe.miss(core, recipe.course.public))
+
+
+def calm_imitation(recipe: Recipe, core: Core) -> tuple[Core, float]:
+    loss = imitation_loss(recipe.batch, recipe.tolerance)
+    return Rest(recipe).calmed(core, loss, partial(_as_accurate, recipe, core))

@@ -11,7 +11,7 @@ from rmpcgen.network import Network
 from rmpcgen.network.pytorch import run
 from rmpcgen.network.quantise import Yardstick
 from rmpcgen.spec import schema
-from rmpcgen.training.closed_loop import appease_guard, train_on_cost
+from rmpcgen.training.closed_loop import appease_guard, calm_imitation, train_on_cost
 from rmpcgen.training.recipes import Course, Fast, Paper, Recipe
 from rmpcgen.training.search import Search, Trial
 
@@ -23,6 +23,7 @@ class History:
     trials: tuple[Trial, ...] = ()
     penalty: float = 0.0
     added_labels: int = 0
+    ringing: float = 0.0  # the share of runs near rest that were seen not to die out
 
 
 def check_device(device: str) -> None:
@@ -77,14 +78,14 @@ def learn(course: Course, wanted: schema.Network, fits: Callable[[Learned], bool
             with torch.random.fork_rng(devices=[]):
                 return fits(Learned(network, _yardstick(recipe, network, imitates)))
 
-        search = Search(recipe, affords)
+        search, ringing = Search(recipe, affords), 0.0
         if imitates:
             core = search.given(wanted.hidden, wanted.recipe == "paper") if wanted.hidden else search.smallest()
-            core = appease_guard(recipe, core) if wanted.recipe == "fast" else core
+            if wanted.recipe == "fast":
+                core, ringing = calm_imitation(recipe, appease_guard(recipe, core))
         else:
             core = recipe.fit(wanted.hidden or search.affordable(recipe.widths_for_cost()))
-            core = train_on_cost(recipe, recipe.retry(core))
+            core, ringing = train_on_cost(recipe, recipe.retry(core))
         network, added = recipe.encoding.network(core), len(recipe.labels) - len(course.training)
-        return Learned(
-            network, _yardstick(recipe, network, imitates), History(tuple(search.trials), recipe.penalty, added)
-        )
+        history = History(tuple(search.trials), recipe.penalty, added, ringing)
+        return Learned(network, _yardstick(recipe, network, imitates), history)

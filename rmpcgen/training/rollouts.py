@@ -41,13 +41,14 @@ class Rollouts:
         switches = torch.rand(steps, count) < torch.rand(count) ** 3
         return drawn.gather(0, (switches * torch.arange(steps)[:, None]).cummax(0).values).to(self.AB.device)
 
-    def run(self, core: Core, z: Tensor, steps: int, hostile: int) -> tuple[Tensor, Tensor]:
+    def run(self, core: Core, z: Tensor, steps: int, hostile: int, held: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The states, with one more at the end, and the moves before clipping.
 
-        The first `hostile` runs always take the vertex with the greatest nominal cost-to-go.
+        The first `hostile` runs always take the vertex with the greatest nominal cost-to-go. `held` gives each
+        run one vertex throughout.
         """
         states, moves = [z], []
-        for vertex in self._plants(steps, len(z)):
+        for vertex in self._plants(steps, len(z)) if held is None else held.repeat(steps, 1):
             moves.append(predict(core, *self.encoding.inputs(states[-1])) * self.size)
             y = torch.cat([states[-1], self.clip(states[-1], moves[-1])], 1)
             vertex[:hostile] = (y.detach()[:hostile] @ self.harm).square().sum(2).argmax(0) if hostile else 0

@@ -37,6 +37,9 @@ class _Calls:
             {key: each["state"][key] * np.float64(held) for key in each.dtype["state"].names or ()}
             for each in (before, after)
         )
+        self.noisy = bool(len(self.guard.blur))
+        if self.noisy:
+            self.old["known"], self.new["known"] = before["state"]["known"], after["state"]["known"]
         self.status, self.u = after["code"], after["u"] / io.unit[io.nz :]
 
     def taken(self, values: Array, unit: Array) -> Array:
@@ -100,7 +103,7 @@ class _Steps(_Calls):
         return u, np.where(by_caller[:, None], 0, error) + rounded, offered, said
 
     def _passes(self, u: Array, error: Array, budget: Array, usable: Array, strict: Array, sign: int) -> Array:
-        """Whether the move passes the guard's test: surely for a `sign` of 1, and possibly for -1."""
+        """In which ellipsoids the move passes the guard's test: surely for a `sign` of 1, and possibly for -1."""
         guard, nz, scale = self.guard, self.nz, self.io.scale[self.nz :]
         y = np.hstack([self.z, (u - self.rest[:, nz:]) / scale])
         dy = self.blur + self.relative * np.abs(y) + np.pad(error / scale, ((0, 0), (nz, 0)))
@@ -117,7 +120,7 @@ class _Steps(_Calls):
         if len(guard.move_low):
             low, high = y[:, nz:] - sign * dy[:, nz:], y[:, nz:] + sign * dy[:, nz:]
             holds &= ~strict | ((guard.move_low <= low) & (high <= guard.move_high)).all(1)
-        return np.asarray(holds & fits.any(1))
+        return np.asarray(holds[:, None] & fits)
 
     def _budget(self, W: Array, dW: Array) -> tuple[Array, Array]:
         """The least and the most that the budget may be at the start of this step."""
@@ -159,15 +162,36 @@ class _Steps(_Calls):
         slack = (self.blur[:, : self.nz] + self.relative * np.abs(self.z)) @ np.abs(F).T + self.blur[:, self.nz :]
         return self.close(self.u, self.clip(self.rest[:, self.nz :] + self.z @ F.T * scale), slack * scale)
 
+    def _recalled(self) -> tuple[Array, Array]:
+        """The values, lowered to the remembered bound where that stands, and where they are clear of the thresholds."""
+        guard, t, dt, size = self.guard, self.t, self.dt, self.guard.table.size
+        exact = torn = np.zeros(t.shape, bool)
+        if self.noisy:
+            bound, about_same = self.old["bound"][:, None], (self.new["v"] == self.old["v"]).all(1, keepdims=True)
+            known = (self.old["known"][:, None] == np.arange(len(size))) & about_same
+            stands, torn = known & (t <= bound + guard.blur), known & (np.abs(t - bound - guard.blur) <= dt + 1e-4 * t)
+            exact = stands & (t - dt > bound) & ((bound == guard.core) | (bound == size))
+            t = np.where(stands, np.minimum(t, bound), t)
+        near = (np.abs(t - size) <= dt) | (np.abs(t - guard.core) <= dt)
+        return t, self.finite & ~(torn | near & ~exact).any(1)
+
+    def _remembers(self, among: Array, low: Array, high: Array) -> Array:
+        """Whether the new bound is for one of these ellipsoids, and lies between two values, clamped to its radii."""
+        if not self.noisy:
+            return np.asarray(among.any(1))
+        least, most = (each[:, None].clip(self.guard.core, self.guard.table.size) for each in (low, high))
+        known, bound = self.new["known"][:, None] == np.arange(among.shape[1]), self.new["bound"][:, None]
+        return np.asarray((among & known & (least <= bound) & (bound <= most)).any(1))
+
     def _decision(self) -> tuple[Array, Array]:
         """Whether move, status and budget are those of a branch that the guard may take, and where that is clear."""
-        guard, table, t, dt, status = self.guard, self.guard.table, self.t, self.dt, self.status
+        guard, table, dt, status = self.guard, self.guard.table, self.dt, self.status
+        t, clear = self._recalled()
         holds, hard = t <= table.size, np.arange(len(table)) < table.hard
         strict = np.any(holds & hard, axis=1)
         usable = hard | ~strict[:, None]
         cores = usable & (t <= guard.core)
         in_core, inside = np.any(cores, axis=1), np.any(holds, axis=1)
-        clear = self.finite & ~((np.abs(t - table.size) <= dt) | (np.abs(t - guard.core) <= dt)).any(1)
         among = np.where(in_core[:, None], cores, usable & holds)
         W, dW = np.where(among, t, 1e30).min(1), (dt * among).max(1)
         least = among & (t - dt <= (W + dW)[:, None])
@@ -179,11 +203,13 @@ class _Steps(_Calls):
         offer, error, offered, said = self._proposal()
         budget, replaced = self.new["budget"], np.where(strict, Answer.FALLBACK, Answer.SOFTENED)
         paced = (lowest <= budget) & (budget <= highest)
-        accepted = paced & offered & self._passes(offer, error, budget * ~in_core, usable, strict, -1)
+        cap = budget * ~in_core
+        accepted = paced & offered & self._remembers(self._passes(offer, error, cap, usable, strict, -1), cap, cap)
         accepted &= self.close(self.u, offer, error + self.blur[:, self.nz :] * self.io.scale[self.nz :])
         accepted &= np.where(strict, said, status == Answer.SOFTENED)
-        refused = ~(offered & self._passes(offer, error, lowest * ~in_core, usable, strict, 1))
-        refused &= (least & gains).any(1) & (status == replaced)
+        refused = ~(offered & self._passes(offer, error, lowest * ~in_core, usable, strict, 1).any(1))
+        refused &= self._remembers(least & gains, guard.rate * (W * (1 - 1e-4) - dW), guard.rate * (W + dW))
+        refused &= status == replaced
         refused &= np.where(budget < 0, lowest <= 1.126 * (W + dW), paced & (budget >= 1.124 * (W - dW)))
         outside = (status == Answer.OUTSIDE) & gains.any(1) & (budget == 0)
         return np.where(inside, accepted | refused, outside), clear
@@ -202,6 +228,8 @@ class _Steps(_Calls):
             "the move is remembered": self.close(self.new["previous"], self.u[:, : self.nz - self.nx]),
             "a safe move is kept, any other is replaced, and the budget falls": ~clear | right,
         }
+        if self.noisy:
+            rules["no bound outlasts an uncertified step"] = (self.status < Answer.OUTSIDE) | (self.new["known"] < 0)
         if self.guard.steering:
             rules["the applied setpoint follows safely"] = ~self.finite | self._setpoint()
         return rules, clear
@@ -219,6 +247,9 @@ def _settings(calls: _Calls) -> dict[str, Array]:
         | (cleared & (new["previous"] == io.origin[calls.nz :][:width]).all(1)),
         "set_input takes a finite input, clamped": (op != Op.SET_INPUT) | calls.close(new["previous"], kept),
     }
+    if calls.noisy:
+        stale = (op == Op.INIT) | (op == Op.SET_INPUT) & (new["previous"] != old["previous"]).any(1)
+        rules["no bound outlasts a new start or another input"] = ~stale | (new["known"] < 0)
     if steering:
         finite = np.isfinite(calls.before["x"][:, : len(io.r0)]).all(1)
         wanted = calls.taken(calls.before["x"], io.r_unit) - io.r0

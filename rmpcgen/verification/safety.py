@@ -38,8 +38,9 @@ class Certified:
 def final_set(problem: Problem, guard: Guard) -> Array:
     """The cores' extent, with the sensor error and what the integrator may add, rounded up to two digits."""
     frame = problem.frame
-    extent = (guard.core[:, None] * np.linalg.norm(np.linalg.inv(guard.table.L), axis=2)).max(0)
-    extent += problem.sensor + conversion_error(problem, guard.interface)[0][: problem.n]
+    radii = guard.core + guard.blur / 2 if len(guard.blur) else guard.core
+    extent = (radii[:, None] * guard.table.reaches()).max(0)
+    extent += conversion_error(problem, guard.interface)[0][: problem.n]
     extent = 1.001 * (extent * frame.scale[: problem.n])[: frame.nx]
     if frame.tracking:
         extent += np.abs(frame.tracking.shift[: frame.nx]) @ frame.tracking.headroom

@@ -13,6 +13,7 @@ from rmpcgen.verification.verdict import Verdict
 
 _OFFSET = 1e-3  # of the setpoint's range
 _PATIENCE = 60  # settling times
+_TRAVEL = 20_000  # samples, that a run may go on for while the applied setpoint is under way
 
 
 def led_states(machine: Machine, most: int, rng: np.random.Generator) -> Array:
@@ -50,27 +51,25 @@ def setpoint_runs(machine: Machine) -> tuple[Verdict, Runs]:
     assert tracking
     z, plants = np.zeros((count, problem.n)), np.linspace(0, len(problem.A), count, endpoint=False).astype(int)
     policy, parts, span = Compiled(machine, z), [], tracking.r_max - tracking.r_min
-    offset, broken, stalled, remark = np.zeros(frame.nr), False, False, ""
+    offset, broken, short, steps = np.zeros(frame.nr), False, False, settling_steps(problem)
     for leg in range(2):
         r = np.where((np.arange(count)[:, None] + leg) % 2, tracking.r_min, tracking.r_max)
         policy.set_reference(r)
-        for _ in range(_PATIENCE):
-            parts.append(close_loop(problem, policy, z, plants, settling_steps(problem), measured=False))
+        for turn in range(max(_PATIENCE, _TRAVEL // steps)):
+            parts.append(close_loop(problem, policy, z, plants, steps, measured=False))
             z, policy.log = parts[-1].z[-1], []
             broken |= bool((parts[-1].broken(problem) | parts[-1].uncertified()).any())
             y = frame.physical_z(parts[-1].z)[:, :, : frame.nx] @ tracking.C.T
-            if (np.abs(y.mean(0) - r) <= _OFFSET * span / 10).all() or (np.ptp(y, axis=0) <= 1e-5 * span).all():
-                stalled |= _short_of_goal(policy)
+            still = (np.abs(y.mean(0) - r) <= _OFFSET * span / 10).all() or (np.ptp(y, axis=0) <= 1e-5 * span).all()
+            if still or (turn >= _PATIENCE and not _short_of_goal(policy)):
                 break
-        else:
-            remark = f"; some are still under way after {_PATIENCE * len(y[1:]):,} samples" * _short_of_goal(policy)
+        short |= _short_of_goal(policy)
         offset = np.maximum(offset, np.abs(y.mean(0) - r).max(0))
     states = np.concatenate([each.z[:-1] for each in parts] + [z[None]])
     runs = Runs(states, np.concatenate([each.u for each in parts]), np.concatenate([each.status for each in parts]))
     detail = f"{2 * count} steps across the range, with constant plant and load, leave an offset of {listed(offset, 2)}"
     if broken:
         return Verdict("Setpoints", "failed", "a step across the whole range breaks a limit or leaves the region"), runs
-    if stalled:
-        return Verdict("Setpoints", "failed", f"the applied setpoint stops short: {detail}", required=False), runs
-    missed = tracking.headroom.any() and (offset > _OFFSET * span).any()
-    return Verdict("Setpoints", "failed" if missed else "tested", detail + remark, required=False), runs
+    detail += f"; the applied setpoint stops short, or needs over {_TRAVEL:,} samples" * short
+    missed = short or (tracking.headroom.any() and (offset > _OFFSET * span).any())
+    return Verdict("Setpoints", "failed" if missed else "tested", detail, required=False), runs

@@ -29,8 +29,8 @@ def test_each_gain_contracts_its_ellipsoid_by_substitution(proof):
 @pytest.mark.parametrize(
     ("field", "factor"),
     [
-        *[(field, 2.0) for field in ("size_squared", "row_high", "row_low", "pace", "rate", "AB")],
-        *[(field, 0.5) for field in ("delta", "core", "core_squared", "slack", "rows")],
+        *[(field, 2.0) for field in ("size_squared", "row_high", "row_low", "pace", "rate", "AB", "blur")],
+        *[(field, 0.5) for field in ("delta", "core", "core_squared", "slack", "rows", "blur")],
     ],
 )
 def test_a_spoiled_constant_fails(proof, field, factor):
@@ -45,7 +45,7 @@ def test_a_spoiled_table_fails(proof, field, factor):
     assert violations(problem, replace(guard, table=table))
 
 
-@pytest.mark.parametrize("field", ["rows", "row_low", "delta", "pace", "slack"])
+@pytest.mark.parametrize("field", ["rows", "row_low", "delta", "pace", "slack", "blur"])
 def test_a_short_table_fails(proof, field):
     problem, guard = proof
     assert violations(problem, replace(guard, **{field: getattr(guard, field)[:-1]}))

@@ -65,7 +65,7 @@ def test_a_million_steps_under_a_hostile_network_keep_the_promises(built, tmp_pa
 
 def test_the_same_test_fails_without_the_guard(built, tmp_path):
     def unguarded(text):
-        return text.replace("if (is_safe(y, &at, s->budget))", "if (is_safe(y, &at, s->budget) || 1)")
+        return text.replace("if (is_safe(s, y, &at))", "if (is_safe(s, y, &at) || 1)")
 
     assert (
         min(breaches(machine_of(load(built("cart_pole")).controller, tmp_path, "negative", edit=unguarded), 200, 200))

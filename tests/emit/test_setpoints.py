@@ -8,6 +8,7 @@ import rmpcgen
 from rmpcgen.pipeline.checks import machine_for
 from rmpcgen.runner.calls import Answer, Op
 from rmpcgen.verification.safety import final_set
+from rmpcgen.verification.tracking import setpoint_runs
 
 
 def scalar_spec(A, r_max, **more):
@@ -44,10 +45,11 @@ def test_the_integrator_gives_a_hostile_proposer_no_new_budget(tmp_path):
 
 @pytest.mark.parametrize("arithmetic", ["float", "fixed"])
 def test_a_step_far_wider_than_any_ellipsoid_is_followed(tmp_path, arithmetic):
-    spec = scalar_spec([1], 5000, limits={"u_max": 1}, region={"x_max": 1}, tracking={"C": 1, "r_max": 5000})
-    rmpcgen.build(spec, tmp_path, arithmetic=arithmetic)
+    spec = scalar_spec([1], 1000, limits={"u_max": 1}, region={"x_max": 1}, tracking={"C": 1, "r_max": 1000})
+    report = rmpcgen.build(spec, tmp_path, arithmetic=arithmetic)
+    assert [each.result for each in report.verdicts if each.name == "Setpoints"] == ["tested"]
     machine, x = machine_for(tmp_path)[1], 0.0
-    state = machine.call(Op.SET_REFERENCE, np.array([[5000]]), machine.fresh_states(1))["state"]
+    state = machine.call(Op.SET_REFERENCE, np.array([[1000]]), machine.fresh_states(1))["state"]
     for _ in range(100):
         done = machine.call(Op.STEP, np.array([[x]]), state)
         x, state = x + float(done["u"][0, 0]), done["state"]
@@ -59,3 +61,24 @@ def test_the_network_follows_the_teacher_as_far_as_the_setpoint_leads(built):
     x = np.linspace(-0.18, 0.18, 12)[:, None] * [1, 0, 20, 0]  # the region ends at 0.05
     wanted = rmpcgen.label(example("servo_tracking"), x).u
     assert np.abs(machine.net(np.pad(x, ((0, 0), (0, 1)))) - wanted).max() < 0.25 * np.abs(wanted).max()
+
+
+def test_a_setpoint_that_never_arrives_is_a_failed_verdict(copy):
+    path = copy("servo") / "servo.c"
+    path.write_text(path.read_text().replace("while (too_few + 1 < enough)", "while (0)"))
+    verdict = setpoint_runs(machine_for(path.parent)[1])[0]
+    assert (verdict.result, "stops short" in verdict.detail) == ("failed", True)
+
+
+def test_the_headroom_gives_way_to_a_limit():
+    def headroom(x_max):
+        spec = scalar_spec([0.9], 1, disturbance={"E": 0.2, "w_max": 1}, limits={"u_max": 20, "x_max": x_max})
+        return problem_of(spec).frame.tracking.headroom[0]
+
+    assert headroom(30) > 0.5
+    assert headroom(1.4) == pytest.approx(0.8 * 0.4)
+
+
+def test_check_names_the_limit_that_the_setpoints_come_close_to():
+    close, clear = (rmpcgen.check(scalar_spec([1], r, tracking={"C": 1, "r_max": r})).notes for r in (2.9, 1))
+    assert ("the limit on x1 leaves only 0.1." in close[0], clear) == (True, [])

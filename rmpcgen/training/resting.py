@@ -1,0 +1,67 @@
+"""A gain that is wrong along one thin direction can keep the loop ringing at rest, inside a core and inside eta."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from rmpcgen.records import silent
+from rmpcgen.training.descent import Loss, preconditioned_descent
+from rmpcgen.training.model import Core
+from rmpcgen.training.recipes import Recipe
+from rmpcgen.training.rollouts import Rollouts
+
+_RUNS, _LEGS, _STEPS = 512, 40, 8
+_GROWTH = 0.3  # of the log of the length, over the second half of a run, that counts as ringing
+_ROUNDS = 6
+
+
+class Rest:
+    """Runs under constant plants, scaled back to their first small length after each leg, as in a power iteration."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        guard, self.recipe = recipe.course.guard, recipe
+        self.loop = loop = Rollouts(recipe.problem, recipe.encoding)
+        k = guard.table.size[: guard.table.hard].argmin()
+        self.root, self.pace = loop.tensor(guard.table.L[k] / guard.table.size[k]), float(guard.pace[k])
+        self.lengths = 10 ** (-1 - 2 * torch.rand(_RUNS)).to(self.root)
+        self.starts = torch.randn(_RUNS, recipe.problem.n).to(self.root)
+        self.plants = torch.arange(_RUNS, device=self.root.device) % len(loop.AB)
+
+    def _length(self, z: Tensor) -> Tensor:
+        length: Tensor = (z @ self.root.T).norm(dim=1)
+        return length + 1e-15
+
+    def _leg(self, core: Core, z: Tensor, plants: Tensor) -> tuple[Tensor, Tensor]:
+        end = self.loop.run(core, z, _STEPS, 0, plants)[0][-1]
+        return end, (self._length(end) / self._length(z)).log()
+
+    def ringing(self, core: Core) -> tuple[Tensor, Tensor]:
+        """The last states of the runs that grow, and their plants."""
+        z, growths = self.starts, []
+        for _ in range(_LEGS):
+            z, growth = self._leg(core, z * (self.lengths / self._length(z))[:, None], self.plants)
+            growths.append(growth)
+        grows = torch.stack(growths[_LEGS // 2 :]).sum(0) > _GROWTH
+        return z[grows], self.plants[grows]
+
+    def calmed(self, core: Core, loss: Loss, acceptable: Callable[[Core], bool]) -> tuple[Core, float]:
+        """Go on with a loss, and a penalty on growth from such states. Also returns the share of runs that ring."""
+        z, plants = self.ringing(core)
+        best, fewest = core, len(z)
+
+        def penalised(trial: Core) -> Tensor:
+            some = torch.randint(len(z), (48,))
+            growth = self._leg(trial, z[some], plants[some])[1] / _STEPS
+            return loss(trial) + 0.1 * (growth + 2 * (1 - self.pace)).relu().mean()
+
+        for turn in range(_ROUNDS):
+            if not fewest:
+                break
+            self.recipe.course.progress("Calming the loop at rest", turn, _ROUNDS)
+            core = preconditioned_descent(core, penalised, self.recipe.steps(250), 0.0005, "", silent)
+            found = self.ringing(core)
+            if len(found[0]) < fewest and acceptable(core):
+                best, fewest = core, len(found[0])
+            z, plants = (torch.cat(pair) for pair in zip((z, plants), found, strict=True))
+        return best, fewest / _RUNS
