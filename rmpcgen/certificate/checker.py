@@ -18,12 +18,13 @@ def _conditions(problem: Problem, guard: Guard) -> dict[str, Array | bool]:
     found, rate = bounds(problem, io, table, guard.AB), guard.rate[0]
     row_low, row_high = state_bounds(problem, io, guard.AB, guard.rows, found)
     move_low, move_high = move_bounds(problem, io)
-    factors = table.L, table.F, guard.AB, guard.rows, guard.spread, guard.slack, guard.pace[:, None]
+    factors = table.L, table.F, guard.AB, guard.rows, guard.spread, guard.slack, guard.rate, guard.pace[:, None]
     signals: tuple[Array, ...] = table.size, guard.core, guard.blur, guard.delta
     signals += guard.row_low, guard.row_high, guard.move_low, guard.move_high
     K, n, m, blur = len(table), problem.n, problem.m, 2 * found.blur[found.blur > 0]
     shapes = [(guard.rows, problem.states.rows.shape), (guard.AB, problem.AB.shape), (guard.spread, (n + m,))]
-    shapes += [(table.L, (K, n, n)), (table.F, (K, m, n)), (guard.slack, (1,)), (guard.blur, blur.shape)]
+    shapes += [(table.L, (K, n, n)), (table.F, (K, m, n)), (guard.slack, (1,)), (guard.rate, (1,))]
+    shapes += [(guard.blur, blur.shape)]
     shapes += [(each, (K,)) for each in (guard.size_squared, guard.core, guard.core_squared, guard.delta, guard.pace)]
     shapes += [(each, row_low.shape) for each in (guard.row_low, guard.row_high)]
     shapes += [(each, move_low.shape) for each in (guard.move_low, guard.move_high)]
@@ -54,7 +55,12 @@ def _conditions(problem: Problem, guard: Guard) -> dict[str, Array | bool]:
         "the hard state limits are all tested": guard.hard_rows == int((~problem.states.soft).sum()),
         "the soft input limits are tightened enough": (guard.move_low >= move_low) & (guard.move_high <= move_high),
     }
-    if problem.frame.tracking:
+    if len(blur):  # the remembered bound can equal the budget, so rounding must not hold that up
+        conditions["the budget falls by a count or more"] = (1 - guard.pace) * guard.core >= number.unit
+    if tracking := problem.frame.tracking:
+        conditions["the integrator keeps to its headroom"] = bool(
+            guard.steering and np.array_equal(guard.steering.headroom, number.signal(tracking.headroom / io.r_unit))
+        )
         conditions["the applied setpoint moves only inside an ellipsoid"] = bool(
             guard.steering and (guard.steering.room_squared <= guard.size_squared[: table.hard]).all()
         )

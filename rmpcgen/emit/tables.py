@@ -88,7 +88,9 @@ def guard_tables(guard: Guard) -> list[CTable]:
         make.signal("CORE", guard.core, "The state ends up where |L_k z| <= CORE[k] for some k."),
         make.squares("CORE_SQUARED", guard.core_squared),
         make.signal("BLUR", guard.blur, "Sensor error can put |L_k z| this far above a bound that holds."),
-        make.factors("RATE", guard.rate[: len(guard.blur)], "Each gain lowers its own |L_k z| by this factor."),
+        make.factors(
+            "RATE", guard.rate if len(guard.blur) else guard.blur, "Each gain lowers its own |L_k z| by this factor."
+        ),
         make.signal("DELTA", guard.delta, "Disturbance, sensor error and rounding add at most DELTA + SPREAD . |y|."),
         make.factors("SPREAD", guard.spread),
         make.factors("PACE", guard.pace[:, None], "The factor by which the budget falls, in each ellipsoid."),

@@ -248,7 +248,8 @@ def _settings(calls: _Calls) -> dict[str, Array]:
         "set_input takes a finite input, clamped": (op != Op.SET_INPUT) | calls.close(new["previous"], kept),
     }
     if calls.noisy:
-        stale = (op == Op.INIT) | (op == Op.SET_INPUT) & (new["previous"] != old["previous"]).any(1)
+        changed = (new["previous"] != old["previous"]).any(1) if width else np.isfinite(calls.before["u"]).all(1)
+        stale = (op == Op.INIT) | (op == Op.SET_INPUT) & changed
         rules["no bound outlasts a new start or another input"] = ~stale | (new["known"] < 0)
     if steering:
         finite = np.isfinite(calls.before["x"][:, : len(io.r0)]).all(1)

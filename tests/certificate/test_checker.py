@@ -51,6 +51,13 @@ def test_a_short_table_fails(proof, field):
     assert violations(problem, replace(guard, **{field: getattr(guard, field)[:-1]}))
 
 
+def test_a_second_rate_or_a_pace_that_rounding_undoes_fails():
+    problem, guard = certified(random_spec(3), fixed=True)
+    assert violations(problem, replace(guard, rate=np.append(guard.rate, 2.0**28)))
+    slow = np.array([1 - 2.0**-29])
+    assert "by a count" in violations(problem, replace(guard, rate=slow, pace=slow + 0 * guard.pace))[0]
+
+
 def test_too_large_a_disturbance_is_refused_with_the_largest_that_works():
     def spec(size):
         return example("starter", disturbance={"E": [0, 1], "w_max": size})

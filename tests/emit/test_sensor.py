@@ -72,3 +72,14 @@ def test_a_slow_plant_with_a_noisy_sensor_ends_within_a_few_errors(tmp_path):
 def test_too_large_a_sensor_error_is_refused_with_the_largest_that_works():
     with pytest.raises(rmpcgen.CheckError, match=r"is 0\.\d+ times sensor\.x_error"):
         rmpcgen.check(ROOM | {"sensor": {"x_error": 3}})
+
+
+@pytest.mark.parametrize("arithmetic", ["float", "fixed"])
+def test_only_another_input_voids_the_bound(tmp_path, arithmetic):
+    limits = {"u_min": 45, "u_max": 55, "du_max": 2, "x_max": 4}
+    spec = ROOM | {"operating_point": {"u": 50}, "limits": limits, "network": {"hidden": []}}
+    rmpcgen.build(spec | {"training": {"samples": 200}}, tmp_path, arithmetic=arithmetic)
+    machine = machine_for(tmp_path)[1]
+    done = machine.call(Op.STEP, np.linspace(-2, 2, 200)[:, None], machine.fresh_states(200))
+    same, other = (machine.call(Op.SET_INPUT, state=done["state"], u=done["u"] + more) for more in (0, 0.01))
+    assert same["state"]["known"].min() >= 0 > other["state"]["known"].max()

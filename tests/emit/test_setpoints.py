@@ -82,3 +82,9 @@ def test_the_headroom_gives_way_to_a_limit():
 def test_check_names_the_limit_that_the_setpoints_come_close_to():
     close, clear = (rmpcgen.check(scalar_spec([1], r, tracking={"C": 1, "r_max": r})).notes for r in (2.9, 1))
     assert ("the limit on x1 leaves only 0.1." in close[0], clear) == (True, [])
+
+
+@pytest.mark.parametrize("arithmetic", ["float", "fixed"])
+def test_a_sample_exactly_at_rest_is_no_fresh_start(built, arithmetic):
+    machine = machine_for(built("cruise", arithmetic))[1]
+    assert machine.call(Op.STEP, np.array([[20.0]]), machine.fresh_states(1))["state"]["budget"][0] != 0

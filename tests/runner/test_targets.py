@@ -22,6 +22,7 @@ def exported(folder, out, name, **options):
         ("soft", "rv32", None),
         ("cruise", "avr", None),
         ("delay", "avr", "float"),
+        ("delay", "avr", None),
     ],
 )
 def test_each_target_runs_and_agrees(built, tmp_path, name, target, arithmetic):

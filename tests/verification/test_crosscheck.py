@@ -41,7 +41,7 @@ def test_the_least_change_of_one_constant_fails(copy, table):
         ("motor", r"i < 3; i\+\+\) guess", "i < 1; i++) guess", "Network on random states"),
         ("motor", r"if \(is_safe\(s, y, &at\)\)", "if (1)", "Guarded steps"),
         ("motor", r"if \(is_safe\(s, y, &at\)\)", "if (0)", "Guarded steps"),
-        ("motor", r"return DOT\(PACE, k, &budget, 1\)", "return budget", "Guarded steps"),
+        ("motor", "return paced", "return budget", "Guarded steps"),
         ("motor", r"if \(!all_finite\(x, NX\)\) return coast\(s, u\);", "", "Guarded steps"),
         ("cruise", r"!moves \|\| has_room\(s, x\)", "1", "Guarded steps"),
         ("delay", r"clamp\(DOT\(RATE, 0, &W, 1\)", "clamp(W / 2", "Guarded steps"),
@@ -54,7 +54,7 @@ def test_the_least_change_of_one_constant_fails(copy, table):
 )
 def test_spoiled_logic_fails(copy, name, old, new, check):
     folder = copy(name)
-    edit(folder / f"{name}.c", old, new)
+    edit(next(folder.glob("*.c")), old, new)
     assert check in failures(folder)
 
 
