@@ -34,6 +34,8 @@ def _notes(controller: Controller, final_set: Array) -> list[str]:
             f"The proved final set is wider than the region in {', '.join(wide)}. It holds for any network under the "
             "worst errors. `rmpcgen simulate` shows where this one settles."
         )
+    if frame.tracking and frame.tracking.headroom.any():
+        notes.append("The cost includes the input that the integrator spends on offsets. The baselines have none.")
     if controller.history.ringing:
         notes.append("Under some plants the network may ring near rest, inside the final set: try another seed.")
     if not controller.network.operations:
