@@ -88,3 +88,8 @@ def test_check_names_the_limit_that_the_setpoints_come_close_to():
 def test_a_sample_exactly_at_rest_is_no_fresh_start(built, arithmetic):
     machine = machine_for(built("cruise", arithmetic))[1]
     assert machine.call(Op.STEP, np.array([[20.0]]), machine.fresh_states(1))["state"]["budget"][0] != 0
+
+
+def test_setpoints_that_never_lead_out_of_the_region_add_no_states(tmp_path):
+    quick = {"network": {"hidden": [4]}, "training": {"samples": 100, "effort": 0.02}}
+    assert rmpcgen.train(scalar_spec([0.5], 0.01, **quick), tmp_path).network.hidden == [4]
