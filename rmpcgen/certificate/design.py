@@ -85,7 +85,8 @@ def _no_certificate(at: Coordinates, probe: list[Request]) -> CheckError:
         return _sound_candidates(replace(at, problem=lessened), probe, _SHARES[-1]).table.hard > 0
 
     given = [_LOAD] * bool(len(problem.w_max)) + [_SENSOR] * bool(problem.sensor.any())
-    keys = next((keys for keys in (given[:1], given[1:], given) if keys and works(0, keys)), None)
+    choices = [[key] for key in given] + ([given] if len(given) > 1 else [])
+    keys = next((keys for keys in choices if works(0, keys)), None)
     if not keys:
         return CheckError(
             "No certificate exists: no ellipsoid inside the limits contracts by more than errors and rounding add. "

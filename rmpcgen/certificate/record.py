@@ -81,3 +81,8 @@ class Guard:
     move_low: Array  # soft input limits on the scaled u; empty when there are none
     move_high: Array
     steering: Steering | None
+
+    @property
+    def noisy(self) -> bool:
+        """Whether there is sensor error, so that the guard remembers a bound between steps."""
+        return bool(len(self.blur))

@@ -41,7 +41,7 @@ def context(code: Code) -> dict[str, Any]:
         "fraction": io.arithmetic.fraction,
         "q": "_q" if code.fixed else "",
         "rated": bool(len(io.du_low)),
-        "noisy": bool(len(guard.blur)),
+        "noisy": guard.noisy,
         "offset": bool(io.origin.any()),
         "integral": bool(guard.steering and guard.steering.headroom.any()),
         "soft": guard.table.hard < len(guard.table),
@@ -75,13 +75,5 @@ def guard_macs(code: Code) -> int:
     tested = G * n * (n + m + len(guard.rows)) + n + m + K * (G * norm + 1)
     tries = 6 + _halvings(guard).bit_length()  # three to recapture, the whole way, the bisection, two to integrate
     steered = tries * (centre + K * norm + nr) + nr * (2 * n + 1) if nr else 0
-    return (
-        centre
-        + K * norm
-        + max(tested, K * (norm + 1))
-        + m * n
-        + 3 * m * (nr + 1)
-        + steered
-        + 5
-        + 40 * bool(len(guard.blur))
-    )
+    recalled = 40 if guard.noisy else 0  # the root and squares that compare a sample with the remembered bound
+    return centre + K * norm + recalled + max(tested, K * (norm + 1)) + m * n + 3 * m * (nr + 1) + steered + 5

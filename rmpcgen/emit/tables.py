@@ -87,10 +87,6 @@ def guard_tables(guard: Guard) -> list[CTable]:
         make.factors("CLOSENESS", (table.size.min() / table.size) ** 2),
         make.signal("CORE", guard.core, "The state ends up where |L_k z| <= CORE[k] for some k."),
         make.squares("CORE_SQUARED", guard.core_squared),
-        make.signal("BLUR", guard.blur, "Sensor error can put |L_k z| this far above a bound that holds."),
-        make.factors(
-            "RATE", guard.rate if len(guard.blur) else guard.blur, "Each gain lowers its own |L_k z| by this factor."
-        ),
         make.signal("DELTA", guard.delta, "Disturbance, sensor error and rounding add at most DELTA + SPREAD . |y|."),
         make.factors("SPREAD", guard.spread),
         make.factors("PACE", guard.pace[:, None], "The factor by which the budget falls, in each ellipsoid."),
@@ -102,6 +98,11 @@ def guard_tables(guard: Guard) -> list[CTable]:
         make.signal("MOVE_LOW", guard.move_low, "The soft input limits."),
         make.signal("MOVE_HIGH", guard.move_high),
     ]
+    if guard.noisy:
+        tables += [
+            make.signal("BLUR", guard.blur, "Sensor error can put |L_k z| this far above a bound that holds."),
+            make.factors("RATE", guard.rate, "Each gain lowers its own |L_k z| by this factor."),
+        ]
     if io.arithmetic.fixed:
         steps = np.concatenate(quantum(io))
         tables += [floats("QUANTUM", steps, "One count of each input and move."), floats("PER_QUANTUM", 1 / steps)]

@@ -37,7 +37,7 @@ def layout(code: Code) -> np.dtype[Any]:
     frame, real = code.problem.frame, "<i4" if code.fixed else "<f4"
     setpoints = [(field, real, (frame.nr,)) for field in ("r", "v", "integral")]
     state = [("budget", real), ("previous", real, (frame.nz - frame.nx,)), *setpoints]
-    if len(code.guard.blur):
+    if code.guard.noisy:
         state += [("known", "<i4"), ("bound", real)]
     values = [("x", "<f4", (frame.nz + frame.nr,)), ("u", "<f4", (frame.nu,))]
     return np.dtype([("code", "<u4"), ("ticks", "<u4"), ("state", state), *values])

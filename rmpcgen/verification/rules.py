@@ -37,8 +37,7 @@ class _Calls:
             {key: each["state"][key] * np.float64(held) for key in each.dtype["state"].names or ()}
             for each in (before, after)
         )
-        self.noisy = bool(len(self.guard.blur))
-        if self.noisy:
+        if self.guard.noisy:
             self.old["known"], self.new["known"] = before["state"]["known"], after["state"]["known"]
         self.status, self.u = after["code"], after["u"] / io.unit[io.nz :]
 
@@ -166,7 +165,7 @@ class _Steps(_Calls):
         """The values, lowered to the remembered bound where that stands, and where they are clear of the thresholds."""
         guard, t, dt, size = self.guard, self.t, self.dt, self.guard.table.size
         exact = torn = np.zeros(t.shape, bool)
-        if self.noisy:
+        if self.guard.noisy:
             bound, about_same = self.old["bound"][:, None], (self.new["v"] == self.old["v"]).all(1, keepdims=True)
             known = (self.old["known"][:, None] == np.arange(len(size))) & about_same
             stands, torn = known & (t <= bound + guard.blur), known & (np.abs(t - bound - guard.blur) <= dt + 1e-4 * t)
@@ -177,7 +176,7 @@ class _Steps(_Calls):
 
     def _remembers(self, among: Array, low: Array, high: Array) -> Array:
         """Whether the new bound is for one of these ellipsoids, and lies between two values, clamped to its radii."""
-        if not self.noisy:
+        if not self.guard.noisy:
             return np.asarray(among.any(1))
         least, most = (each[:, None].clip(self.guard.core, self.guard.table.size) for each in (low, high))
         known, bound = self.new["known"][:, None] == np.arange(among.shape[1]), self.new["bound"][:, None]
@@ -228,7 +227,7 @@ class _Steps(_Calls):
             "the move is remembered": self.close(self.new["previous"], self.u[:, : self.nz - self.nx]),
             "a safe move is kept, any other is replaced, and the budget falls": ~clear | right,
         }
-        if self.noisy:
+        if self.guard.noisy:
             rules["no bound outlasts an uncertified step"] = (self.status < Answer.OUTSIDE) | (self.new["known"] < 0)
         if self.guard.steering:
             rules["the applied setpoint follows safely"] = ~self.finite | self._setpoint()
@@ -247,7 +246,7 @@ def _settings(calls: _Calls) -> dict[str, Array]:
         | (cleared & (new["previous"] == io.origin[calls.nz :][:width]).all(1)),
         "set_input takes a finite input, clamped": (op != Op.SET_INPUT) | calls.close(new["previous"], kept),
     }
-    if calls.noisy:
+    if calls.guard.noisy:
         changed = (new["previous"] != old["previous"]).any(1) if width else np.isfinite(calls.before["u"]).all(1)
         stale = (op == Op.INIT) | (op == Op.SET_INPUT) & changed
         rules["no bound outlasts a new start or another input"] = ~stale | (new["known"] < 0)

@@ -38,7 +38,7 @@ class Certified:
 def final_set(problem: Problem, guard: Guard) -> Array:
     """The cores' extent, with the sensor error and what the integrator may add, rounded up to two digits."""
     frame = problem.frame
-    radii = guard.core + guard.blur / 2 if len(guard.blur) else guard.core
+    radii = guard.core + guard.blur / 2 if guard.noisy else guard.core
     extent = (radii[:, None] * guard.table.reaches()).max(0)
     extent += conversion_error(problem, guard.interface)[0][: problem.n]
     extent = 1.001 * (extent * frame.scale[: problem.n])[: frame.nx]
