@@ -14,7 +14,7 @@ def test_a_stored_controller_round_trips(built):
 
 
 def test_format_1_opens_whole_and_exports(tmp_path):
-    shutil.copy(ROOT / "tests" / "data" / "controller-format-1.json", tmp_path / "controller.json")
+    shutil.copy(ROOT / "tests" / "data" / "format-1/controller-alone/controller.json", tmp_path / "controller.json")
     stored = load(tmp_path)
     assert (stored.controller.network.hidden, len(stored.export.integer.layers)) == ([4, 4], 3)
     assert json.loads(dump(stored.controller, stored.export)) == json.loads((tmp_path / "controller.json").read_text())
