@@ -13,7 +13,7 @@ import tomli_w
 import rmpcgen
 from benchmarks.common import WORK, example, geometric_mean, table
 from rmpcgen.dataset import uniform
-from rmpcgen.pipeline.checks import machine_for
+from rmpcgen.pipeline.opening import machine_for
 
 PLANTS = "antenna", "two_input_reactor", "servo_tracking", "cart_pole", "two_masses", "aircraft"
 
@@ -43,7 +43,7 @@ def paper():
     rows = []
     for i, (label, spec) in enumerate(specs.items()):
         folder, seconds, report = _build(f"paper {i}", spec)
-        controller, machine, _ = machine_for(folder)
+        controller, machine = machine_for(folder)
         x = controller.problem.frame.physical_z(uniform(controller.problem, 20_000, np.random.default_rng(99)))
         error = np.abs(machine.net(x) - rmpcgen.label(spec, x).u)
         cells = f"{error.max():.1e}", f"{error.mean():.1e}", f"{(error <= 7.1e-3).mean():.4f}"

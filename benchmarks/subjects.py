@@ -13,9 +13,10 @@ import rmpcgen
 from benchmarks.common import WORK, example
 from rmpcgen.emit.source import c_files
 from rmpcgen.network.pytorch import run
-from rmpcgen.pipeline.delivery import choose_delivery, make_export
-from rmpcgen.store.record import Controller, code_of, load
-from rmpcgen.verification.rules import expected_net
+from rmpcgen.pipeline.delivery import choose_delivery, make_code
+from rmpcgen.store.loading import load
+from rmpcgen.store.record import Controller
+from rmpcgen.verification.network import expected_net
 
 PAPER_WIDTHS = [10, 25, 80, 400, 400, 80, 25, 10]
 SPECS = {
@@ -55,7 +56,7 @@ class Subject:
         return f"{self.label}: {[len(self.layers[0].weight), *(layer.width for layer in self.layers)]}"
 
     def ours(self, target, count, arithmetic=None):
-        code = code_of(self.controller, make_export(self.controller, choose_delivery(target, arithmetic)))
+        code = make_code(self.controller, choose_delivery(target, arithmetic))
         for name, content in c_files(code).items():
             (self.folder / name).write_bytes(content)
         given = code.problem.frame.net_input(self.controller.fresh.z[:count]).astype(np.float32)

@@ -43,16 +43,25 @@ def _words(texts: list[str] | None) -> list[str]:
     return " ".join(texts or []).translate(str.maketrans(",;[]", "    ")).split()
 
 
-def _numbers(option: str, texts: list[str] | None) -> list[float] | None:
+def _numbers(option: str, text: str) -> list[float]:
     try:
-        return [float(word) for word in _words(texts)] if texts else None
+        if ";" in text and "," in text:
+            raise ValueError(f"{text!r} has both commas and semicolons")
+        return [float(word) for word in _words([text])]
     except ValueError as error:
         raise typer.BadParameter(f"{error}. Write numbers like 0.1,-2", param_hint=option) from error
 
 
+def _starts(x0: list[str], loose: list[str]) -> list[list[float]]:
+    """Each --x0 is one start. A single one may go on in loose words, as in --x0 0.1 -2."""
+    if loose and len(x0) != 1:
+        raise typer.BadParameter(f"{loose[0]!r} belongs to no option. Write each start like 0.1,-2", param_hint="--x0")
+    return [_numbers("--x0", " ".join([each, *loose])) for each in x0]
+
+
 @app.callback()
 def main(version: Annotated[bool, Option("--version", callback=_version, help="Show the version.")] = False) -> None:
-    """Exit codes: 0 done, 1 a check or requirement failed, 2 bad input or a missing tool."""
+    """Exit codes: 0 done, 1 a check failed, 2 bad input or a missing tool."""
 
 
 @app.command()
@@ -69,8 +78,8 @@ def init(
 @app.command()
 def check(spec: Spec, jobs: Jobs = None) -> None:
     """Say whether a spec can work, and how much is feasible."""
-    with running():
-        found = rmpcgen.check(spec, jobs=jobs)
+    with running() as progress:
+        found = rmpcgen.check(spec, jobs=jobs, progress=progress)
     show_diagnosis(found)
 
 
@@ -182,7 +191,8 @@ def simulate(
     out: Annotated[Path | None, Option("--out", help="The folder to write.  [default: DIR/simulation]")] = None,
 ) -> None:
     """Close the loop with the compiled C, beside the baselines."""
-    starts, setpoint = _numbers("--x0", [*(x0 or []), *context.args]), _numbers("--reference", reference)
+    starts = _starts(x0 or [], context.args) or None
+    setpoint = _numbers("--reference", " ".join(reference)) if reference else None
     out = out or folder / "simulation"
     with running() as progress:
         result = rmpcgen.simulate(folder, starts, out, steps=steps, reference=setpoint, progress=progress)

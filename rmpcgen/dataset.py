@@ -74,7 +74,7 @@ def make_dataset(problem: Problem, label: Labeller, samples: int | None, seed: i
     rng, span = np.random.default_rng([seed, 1]), problem.region_max - problem.region_min
     share = label(uniform(problem, 200, rng), "Probing the region").solved.mean()
     if share < LEAST_FEASIBLE:
-        raise CheckError(f"Only {share:.1%} of the region is feasible: shrink region.x_max. `rmpcgen check` says why.")
+        raise CheckError(f"Only {share:.1%} of the region is feasible, too little to draw a dataset from region.x_max.")
     samples = samples or default_samples(problem, share)
     tested = min(5000, samples // 2)
     counts = {

@@ -12,6 +12,6 @@ class InputError(RmpcgenError):
 
 
 class CheckError(RmpcgenError):
-    """A check or a stated requirement failed."""
+    """A check failed."""
 
     exit_code = 1

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from rmpcgen.verification.simulation import Score
     from rmpcgen.verification.verdict import Verdict
 
-_COLOURS = {"proved": "green", "tested": "blue", "failed": "red", "not run": "yellow"}
+_COLOURS = {"proved": "green", "tested": "blue", "failed": "red", "unknown": "yellow", "not run": "yellow"}
 
 
 @contextmanager
@@ -92,8 +92,11 @@ def show_report(report: "Report", out: Path) -> None:
     show_verdicts(report.verdicts)
     typer.echo()
     size = f"{network.parameters:,} parameters, {network.macs:,} multiply-adds"
-    _line("Network", f"{network.hidden}: {size}; {network.regions_visited:,} linear regions visited")
-    _line("Guard", f"{certificate.ellipsoids} ellipsoids certify {certificate.coverage:.1%} of the feasible region")
+    _line("Certified", f"{certificate.region_share:.1%} of the region. Along each state: {'; '.join(report.extents)}")
+    if network.hidden:
+        _line("Network", f"{network.hidden}: {size}; {network.regions_visited:,} linear regions visited")
+    if report.accuracy and not report.accuracy.goal.required:
+        _line("Accuracy", report.accuracy.summary)
     for score in report.costs[:1]:
         ratios = f"{score.mean_ratio:.3f} of the online LMI's (worst {score.worst_ratio:.3f})"
         _line("Cost", f"{ratios}, with {score.overridden:.1%} of steps overridden")

@@ -18,6 +18,7 @@ SPECS = {
     "plain": quick("two_input_reactor", network={"recipe": "paper", "hidden": [30, 60, 30]}),
     "table": quick("antenna", ()),
 }
+EXTRAS = dict.fromkeys(["cruise", "table"], ("cmake", "arduino", "selftest"))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -38,9 +39,9 @@ def built(shared):
         with FileLock(f"{out}.lock"):
             if not (out / "controller.json").exists():
                 if arithmetic == "float":
-                    rmpcgen.build(SPECS[name], out)
+                    rmpcgen.build(SPECS[name], out, extras=EXTRAS.get(name, ()))
                 else:
-                    rmpcgen.export(folder(name), out, arithmetic=arithmetic)
+                    rmpcgen.export(folder(name), out, arithmetic=arithmetic, extras=EXTRAS.get(name, ()))
         return out
 
     return folder

@@ -1,6 +1,8 @@
 """Specs and small helpers for the tests."""
 
+import json
 import os
+import re
 import shutil
 import subprocess
 import tomllib
@@ -11,11 +13,11 @@ import pytest
 
 from rmpcgen.certificate.design import design_table
 from rmpcgen.certificate.guard import make_guard
-from rmpcgen.dataset import uniform
+from rmpcgen.pipeline.trial import run_trial
 from rmpcgen.problem.assemble import assemble
 from rmpcgen.problem.interface import make_interface
 from rmpcgen.spec import load_spec
-from rmpcgen.teacher import label_batch, prepare
+from rmpcgen.teacher import Workers
 
 ROOT = Path(__file__).parent.parent
 QUICK = {"samples": 600, "effort": 0.2}
@@ -47,6 +49,7 @@ def random_spec(seed):
         "name": f"random{seed}",
         "plant": {
             "time": "discrete",
+            "coordinates": "deviations",
             "delay": int(seed % 3 == 1),
             "A": (A + 0.01 * rng.normal(size=(vertices, n, n))) * x[:, None] / x,
             "B": B * rng.uniform(0.95, 1.05, (vertices, 1, m)) * x[:, None] / u,
@@ -67,9 +70,8 @@ def random_spec(seed):
 
 def certified(spec, fixed=False):
     problem = problem_of(spec)
-    teacher = prepare(problem)
-    labels = label_batch(teacher, uniform(problem, 200, np.random.default_rng(0)))
-    table = design_table(teacher, labels[labels.solved], 0)
+    trial = run_trial(problem, Workers())
+    table = design_table(trial.teacher, trial.labels[trial.labels.solved], trial.candidates, 0)
     return problem, make_guard(problem, table, make_interface(problem.frame, fixed), 1.5)
 
 
@@ -83,6 +85,30 @@ def sh(*command, **options):
     done = subprocess.run([str(part) for part in command], capture_output=True, text=True, **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout + done.stderr
+
+
+def edit(path, old, new):
+    text, count = re.subn(old, new, path.read_text(), count=1)
+    assert count
+    path.write_text(text)
+
+
+def edit_stored(folder, change):
+    data = json.loads((folder / "controller.json").read_text())
+    change(data)
+    (folder / "controller.json").write_text(json.dumps(data))
+
+
+def with_crlf(folder):
+    """As git checks a folder out on Windows."""
+    for path in folder.rglob("*"):
+        if path.is_file() and path.suffix != ".onnx":
+            path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
+    return folder
+
+
+def results(verdicts):
+    return {verdict.name: verdict.result for verdict in verdicts}
 
 
 def contents(folder):

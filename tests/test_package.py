@@ -1,8 +1,12 @@
 import ast
 import shutil
 import sys
+import tomllib
+from importlib.metadata import packages_distributions
 
 import tomli_w
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from support import ROOT, quick, sh
 
 # Each may import only from those before it.
@@ -18,6 +22,26 @@ def test_imports_run_one_way():
         own = LAYERS.index(path.relative_to(ROOT).parts[1].removesuffix(".py"))
         modules = [node.module for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)]
         assert all(LAYERS.index(name.split(".")[1]) <= own for name in modules if name.startswith("rmpcgen.")), path
+
+
+def test_every_import_is_declared():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = project["optional-dependencies"]
+    declared = {Requirement(each).name for each in (*project["dependencies"], *extras["cluster"], *extras["onnx"])}
+    nodes = [node for path in (ROOT / "rmpcgen").rglob("*.py") for node in ast.walk(ast.parse(path.read_text()))]
+    modules = {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
+    modules |= {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
+    owners, outside = packages_distributions(), {each.split(".")[0] for each in modules} - sys.stdlib_module_names
+    wanted = {canonicalize_name(owners[each][0]) for each in outside - {"rmpcgen"}}
+    assert wanted - declared == {"distributed"}  # which dask[distributed] brings
+
+
+def test_the_solver_loads_where_numba_has_no_folder_to_write_to():
+    script = (
+        "from numba.core import caching; caching._CacheLocator.ensure_cache_path = lambda _: open('/nowhere/a');"
+        "from rmpcgen.sdp.interior import run; print(type(run._cache).__name__)"
+    )
+    assert sh(sys.executable, "-c", script) == "NullCache\n"
 
 
 def test_a_wheel_builds_a_controller_outside_the_checkout(tmp_path):

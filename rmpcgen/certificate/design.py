@@ -1,6 +1,6 @@
 """Choose the table: few ellipsoids that cover the feasible region, with cost bounds near the teacher's."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,7 +9,6 @@ from rmpcgen.certificate.candidates import Request, merge, solve_candidates
 from rmpcgen.certificate.choice import Pool, choose
 from rmpcgen.certificate.guard import LARGEST_SIZE, own_cores, rounded, sound
 from rmpcgen.certificate.record import Table
-from rmpcgen.errors import CheckError
 from rmpcgen.problem import Problem
 from rmpcgen.problem.interface import FLOAT, make_interface
 from rmpcgen.problem.lqr import factor, nominal_rate
@@ -21,8 +20,15 @@ from rmpcgen.teacher.workers import entries
 _ROUNDS = 8
 _BATCH = 8
 _SHARES = 0.5, 0.9
-_LOAD, _SENSOR = "disturbance.w_min and w_max", "sensor.x_error"
 _FIXED_ERROR = 2e-6  # about what fixed point adds to each entry of the next state
+
+
+@dataclass(frozen=True)
+class Start:
+    """Some sound ellipsoids, and the share of their contraction that the disturbance needed."""
+
+    pool: Pool
+    share: float
 
 
 def _disturbed(problem: Problem) -> bool:
@@ -74,35 +80,6 @@ def _requests(at: Coordinates, z: Array, beta: Array, rng: np.random.Generator) 
     return [through, round_, replace(round_, widest=True, beta=np.where(np.arange(_BATCH) == 0, 1, round_.beta))]
 
 
-def _no_certificate(at: Coordinates, probe: list[Request]) -> CheckError:
-    """Find the largest share of the disturbance that has one, or else of the sensor error, or else of both."""
-    problem = at.problem
-
-    def works(share: float, keys: list[str]) -> bool:
-        D = problem.D.copy()
-        D[:, :, : len(problem.w_max)] *= share if _LOAD in keys else 1
-        lessened = replace(problem, D=D, sensor=problem.sensor * (share if _SENSOR in keys else 1))
-        return _sound_candidates(replace(at, problem=lessened), probe, _SHARES[-1]).table.hard > 0
-
-    given = [_LOAD] * bool(len(problem.w_max)) + [_SENSOR] * bool(problem.sensor.any())
-    choices = [[key] for key in given] + ([given] if len(given) > 1 else [])
-    keys = next((keys for keys in choices if works(0, keys)), None)
-    if not keys:
-        return CheckError(
-            "No certificate exists: no ellipsoid inside the limits contracts by more than errors and rounding add. "
-            f"Narrow the ranges of the plant{' or of [tracking]' if problem.frame.tracking else ''}, widen the limits, "
-            "or lengthen plant.dt."
-        )
-    low, high = -20.0, 0.0
-    for _ in range(11):
-        middle = (low + high) / 2
-        low, high = (middle, high) if works(2**middle, keys) else (low, middle)
-    return CheckError(
-        f"No certificate exists for errors this large. The largest that has one is {0.98 * 2**low:.3g} times "
-        f"{', and '.join(keys)}: reduce to that, or widen the limits."
-    )
-
-
 def _probe(at: Coordinates, z: Array) -> list[Request]:
     """Hard ellipsoids at a ladder of sizes. Where these fail, no others are tried."""
     rows = factor(z.T @ z / len(z))
@@ -110,20 +87,22 @@ def _probe(at: Coordinates, z: Array) -> list[Request]:
     return [Request(H, np.ones(_BATCH)), Request(H, np.ones(_BATCH), widest=True)]
 
 
-def first_candidates(at: Coordinates, z: Array) -> tuple[Pool, float]:
-    """Some sound ellipsoids, and the share of their contraction that the disturbance needed."""
+def first_candidates(at: Coordinates, z: Array) -> Start | None:
+    """None where no certificate is found."""
     probe = _probe(at, z)
     for share in _SHARES if _disturbed(at.problem) else _SHARES[:1]:
         if (pool := _sound_candidates(at, probe, share)).table.hard:
-            return pool, share
-    raise _no_certificate(at, probe)
+            return Start(pool, share)
+    return None
 
 
-def design_table(teacher: Teacher, feasible: Labels, seed: int, progress: Progress = silent) -> Table:
+def design_table(teacher: Teacher, feasible: Labels, known: Start, seed: int, progress: Progress = silent) -> Table:
+    """`known` is what `check` found. It stands in where these states lead to nothing, so that both agree."""
     at, problem, rng = teacher.at, teacher.problem, np.random.default_rng([seed, 2])
     labels = feasible[rng.permutation(np.flatnonzero(feasible.z.any(1)))[:6000]]
     progress("Choosing the guard's table", 0, 1)
-    pool, share = first_candidates(at, labels.z)
+    start = first_candidates(at, labels.z) or known
+    pool, share = start.pool, start.share
 
     # States on the way in matter for the cost. Those past a hard limit need not be covered.
     inner = labels.z[:1500] * np.exp(rng.uniform(-4, 0, (min(1500, len(labels)), 1)))

@@ -19,7 +19,7 @@ SLACK_FOR = {"imitate": 1.5, "cost": 12.0}
 _SHARE = 0.05  # of the slowest gain's contraction, that the budget demands of every move
 _PACE = 0.25  # of the slowest decay that an ellipsoid's own gain gives a constant plant
 _LARGEST_CORE = 0.97
-_UP = 1 + 1e-9  # so that the checker's doubles may round another way
+_UP = 1 + 1e-6  # so that the checker's doubles may round another way, on another machine too
 
 
 def squared(arithmetic: Arithmetic, value: Array) -> Array:
@@ -125,13 +125,23 @@ def _widened(problem: Problem, table: Table, core: Array, blur: Array) -> Array:
     return np.asarray(np.maximum(core, np.minimum((box / reaches).min(1) - blur, _LARGEST_CORE * table.size)))
 
 
+def surviving(problem: Problem, table: Table, io: Interface) -> Array:
+    """Whether each ellipsoid is sound once its constants are rounded to this arithmetic."""
+    table = rounded(table, io.arithmetic)
+    return sound(problem, table, bounds(problem, io, table, io.arithmetic.coefficients(problem.AB)))
+
+
 def make_guard(problem: Problem, table: Table, io: Interface, slack: float) -> Guard:
     """An ellipsoid that does not survive this arithmetic's rounding is left out."""
     number = io.arithmetic
-    AB, table = number.coefficients(problem.AB), rounded(table, number)
-    table = table.take(np.flatnonzero(sound(problem, table, bounds(problem, io, table, AB))))
+    AB, table = (
+        number.coefficients(problem.AB),
+        rounded(table, number).take(np.flatnonzero(surviving(problem, table, io))),
+    )
     if not table.hard:
-        raise CheckError("No ellipsoid contracts by more than this arithmetic's rounding: try floats, or a longer dt.")
+        raise CheckError(
+            "No ellipsoid contracts by more than fixed point rounds. In floats some do: use --arithmetic float."
+        )
     found = bounds(problem, io, table, AB)
     rate = number.coefficients(np.array([1 - _SHARE * (1 - found.rho.max())]), 1)
     least = cores(found, rate[0]) * (_UP + 4 * EPS) + number.unit

@@ -1,8 +1,6 @@
 """What carries the C into a firmware project: CMake, an Arduino library, and a self-test."""
 
-from dataclasses import dataclass
-
-import numpy as np
+from collections.abc import Iterable
 
 from rmpcgen.emit.render import render
 from rmpcgen.emit.source import context
@@ -11,17 +9,6 @@ from rmpcgen.records import Array
 from rmpcgen.store.record import Code
 
 EXTRAS = "cmake", "arduino", "selftest"
-
-
-@dataclass(frozen=True)
-class Golden:
-    """Inputs of NAME_net with its moves, and the status and move of a first step from each."""
-
-    given: Array
-    net: Array
-    status: Array
-    step: Array
-    tolerance: Array
 
 
 def firmware_names(name: str, extras: tuple[str, ...]) -> dict[str, str]:
@@ -35,9 +22,17 @@ def firmware_names(name: str, extras: tuple[str, ...]) -> dict[str, str]:
     return names | ({"CMakeLists.txt": "firmware/CMakeLists.txt"} if "cmake" in extras else {})
 
 
-def firmware_files(code: Code, sources: dict[str, bytes], extras: tuple[str, ...], golden: Golden) -> dict[str, bytes]:
-    rows = np.column_stack([golden.given, golden.net, golden.step, golden.tolerance, golden.status])
-    values = context(code) | {"selftest": "selftest" in extras, "golden": floats("GOLDEN", rows), "cases": len(rows)}
+def extras_among(name: str, files: Iterable[str]) -> tuple[str, ...]:
+    """The extras that these files belong to."""
+    return tuple(extra for extra in EXTRAS if firmware_names(name, (extra,)).keys() & set(files))
+
+
+def firmware_files(code: Code, sources: dict[str, bytes], extras: tuple[str, ...], golden: Array) -> dict[str, bytes]:
+    values = context(code) | {
+        "selftest": "selftest" in extras,
+        "golden": floats("GOLDEN", golden),
+        "cases": len(golden),
+    }
     files: dict[str, bytes] = {}
     for path, origin in firmware_names(code.name, extras).items():
         files[path] = (sources | files).get(origin) or render(origin, **values)

@@ -79,7 +79,10 @@ def onnx_model(name: str, network: Network, io: Interface) -> bytes:
     if len(io.du_low):
         previous = node.columns(measured, range(nz - nu, nz))
         u = node.clamp(u, node("Add", previous, io.du_low), node("Add", previous, io.du_high))
-    node.clamp(u, io.u_low, io.u_high)
+    # As in NAME_net, a row with any entry that is not finite gets the operating input.
+    wild = node("Cast", node("Or", node("IsNaN", "z"), node("IsInf", "z")), to=TensorProto.FLOAT)
+    refused = node("Cast", node("ReduceSum", wild, np.array([1])), to=TensorProto.BOOL)
+    node.clamp(node("Where", refused, io.origin[nz:], u), io.u_low, io.u_high)
     node.nodes[-1].output[0] = "u"
     ends = [
         [helper.make_tensor_value_info(key, TensorProto.FLOAT, ["batch", n])] for key, n in (("z", nz + nr), ("u", nu))

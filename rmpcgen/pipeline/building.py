@@ -10,30 +10,32 @@ import numpy as np
 from rmpcgen.certificate.design import design_table
 from rmpcgen.certificate.guard import SLACK_FOR, make_guard
 from rmpcgen.dataset import Labeller, make_dataset
-from rmpcgen.errors import CheckError
+from rmpcgen.errors import CheckError, InputError
 from rmpcgen.goal import derived_goal, stated_goal
 from rmpcgen.network import Network
-from rmpcgen.pipeline.checks import assess
-from rmpcgen.pipeline.delivery import Delivery, choose_delivery, compiled, make_export
-from rmpcgen.pipeline.diagnosis import teacher_for
+from rmpcgen.pipeline.assessment import assess
+from rmpcgen.pipeline.delivery import Delivery, check_output, choose_delivery, compiled, make_code
+from rmpcgen.pipeline.diagnosis import examine
 from rmpcgen.pipeline.labelling import checked_seed, labeller
 from rmpcgen.pipeline.release import footprint_on, release, reporting_failure
 from rmpcgen.problem.interface import make_interface
 from rmpcgen.records import Progress, silent
 from rmpcgen.report.record import Report
 from rmpcgen.spec import Source, SpecLike, load_spec
-from rmpcgen.store.folder import check_free, publish
-from rmpcgen.store.record import FILE, Controller, dump, spec_file
+from rmpcgen.store.folder import publish, written_files
+from rmpcgen.store.record import FILE, Controller, spec_file
+from rmpcgen.store.saving import dump
 from rmpcgen.teacher import Labels, Workers, join
 from rmpcgen.training.learn import History, Learned, check_device, learn
 from rmpcgen.training.recipes import Course
 from rmpcgen.verification.budget import check_budget
+from rmpcgen.verification.safety import check_certificate
 from rmpcgen.verification.tracking import led_states
 from rmpcgen.verification.verdict import Verdict, insist
 
 
 def _budget_verdict(controller: Controller, delivery: Delivery) -> Verdict:
-    with compiled(controller, make_export(controller, delivery), delivery.target) as (host, scratch):
+    with compiled(make_code(controller, delivery), delivery.target) as (host, scratch):
         return check_budget(footprint_on(delivery.target, host, scratch, controller.budget), controller.budget)
 
 
@@ -43,7 +45,7 @@ def _with(draft: Controller, learned: Learned) -> Controller:
 
 def _fits(draft: Controller, delivery: Delivery, learned: Learned) -> bool:
     try:
-        return not draft.budget or not _budget_verdict(_with(draft, learned), delivery).blocks
+        return not draft.budget or not _budget_verdict(_with(draft, learned), delivery).failed
     except CheckError:  # it does not link for so small a target
         return False
 
@@ -51,7 +53,7 @@ def _fits(draft: Controller, delivery: Delivery, learned: Learned) -> bool:
 def _with_led_states(draft: Controller, sets: list[Labels], label: Labeller) -> list[Labels]:
     """Each set, and up to a third as many states again from the setpoint changes of the table alone."""
     delivery, rng = choose_delivery("host"), np.random.default_rng([draft.seed, 3])
-    with compiled(draft, make_export(draft, delivery), delivery.target) as (host, _):
+    with compiled(make_code(draft, delivery), delivery.target) as (host, _):
         led = [label(led_states(host, len(each) // 3, rng), "Labelling along setpoint changes") for each in sets]
     return [join(each, more[more.solved]) for each, more in zip(sets, led, strict=True)]
 
@@ -59,25 +61,23 @@ def _with_led_states(draft: Controller, sets: list[Labels], label: Labeller) -> 
 def make_controller(
     source: Source, delivery: Delivery, workers: Workers, seed: int, device: str, progress: Progress
 ) -> Controller:
-    spec, teacher = source.spec, teacher_for(source.spec)
+    spec, trial = source.spec, examine(source.spec, replace(workers, scheduler=None), progress)
+    teacher = trial.teacher
     problem, label = teacher.problem, labeller(teacher, workers, progress)
     dataset = make_dataset(problem, label, spec.training.samples, seed)
     training, validation, public, private, fresh = (dataset.feasible(name) for name in dataset.sets)
-    table = design_table(teacher, training, seed, progress)
+    table = design_table(teacher, training, trial.candidates, seed, progress)
     guard = make_guard(problem, table, make_interface(problem.frame), SLACK_FOR[spec.network.objective])
     goal = stated_goal(spec, problem.m) or derived_goal(problem, guard, training.u, spec.accuracy.mu)
     imitates = spec.network.objective == "imitate" and (spec.network.hidden != [] or goal.required)
     draft = Controller(
-        name=spec.name,
-        spec=source.text,
-        digest=source.digest,
+        source=source,
         seed=seed,
         problem=problem,
         guard=guard,
         network=Network(),
         yardstick=None,
         goal=goal if imitates else None,
-        budget=spec.budget.model_dump(exclude_none=True),
         history=History(),
         layouts=dataset.layouts,
         private=private,
@@ -90,6 +90,15 @@ def make_controller(
         training, validation, public = _with_led_states(draft, [training, validation, public], label)
     course = Course(teacher, training, validation, public, guard, label, goal, spec.training, device, progress)
     return _with(draft, learn(course, spec.network, partial(_fits, draft, delivery), seed))
+
+
+def _check_holds_no_code(out: Path, names: list[str], source: Source) -> None:
+    check_output(out, names, source)
+    if code := [name for name in written_files(out) if name.endswith(".c") and (out / name).exists()]:
+        raise InputError(
+            f"{out} holds {code[0]}, which a new controller would leave stale: "
+            "run `rmpcgen build` to renew both, or train into another folder."
+        )
 
 
 def train(
@@ -105,16 +114,18 @@ def train(
 ) -> Report:
     """Label, certify and train, and store the controller. The target matters only to [budget]."""
     source, delivery, workers, out = load_spec(spec), choose_delivery(target), Workers(jobs, scheduler), Path(out)
-    names = spec_file(source.spec.name), FILE
+    names = [spec_file(source.spec.name), FILE]
     check_device(device)
-    check_free(out, names)
+    _check_holds_no_code(out, names, source)
     with reporting_failure(source.spec.name, out):
         controller = make_controller(source, delivery, workers, checked_seed(seed), device, progress)
-        with compiled(controller, make_export(controller, delivery), delivery.target) as (host, scratch):
-            report = replace(assess(controller, host, target), files=names)
+        insist(check_certificate(code := make_code(controller, delivery)))
+        with compiled(code, delivery.target) as (host, scratch):
+            report = replace(assess(controller, host, target), files=tuple(names))
             if budget := controller.budget:
                 report.verdicts.append(check_budget(footprint_on(delivery.target, host, scratch, budget), budget))
         insist(report.verdicts)
+        _check_holds_no_code(out, names, source)
         publish(out, dict(zip(names, (source.text.encode(), dump(controller, None)), strict=True)))
     return report
 
@@ -134,11 +145,11 @@ def build(
     cflags: str | None = None,
     progress: Progress = silent,
 ) -> Report:
-    """Label, certify, train, emit and check. `out` changes only if every required check passes."""
+    """Label, certify, train, emit and check. `out` changes only if no check fails."""
     source, workers, out = load_spec(spec), Workers(jobs, scheduler), Path(out)
     delivery = choose_delivery(target, arithmetic, extras, cc, cflags)
     check_device(device)
-    check_free(out, delivery.names(source.spec.name))
+    check_output(out, delivery.names(source.spec.name), source)
     with reporting_failure(source.spec.name, out) as reports:
         controller = make_controller(source, delivery, workers, checked_seed(seed), device, progress)
         return release(controller, delivery, out, reports, progress)

@@ -9,17 +9,18 @@ from pathlib import Path
 import numpy as np
 
 from rmpcgen.certificate.guard import make_guard
+from rmpcgen.emit.controller import controller_files, controller_names
 from rmpcgen.emit.firmware import EXTRAS, firmware_names
-from rmpcgen.emit.graph import onnx_model
-from rmpcgen.emit.source import c_files
 from rmpcgen.errors import InputError
 from rmpcgen.network.quantise import quantise
 from rmpcgen.problem.interface import make_interface
 from rmpcgen.runner.machines import Native
 from rmpcgen.runner.tools import require, require_all
-from rmpcgen.store.folder import write_file
-from rmpcgen.store.record import FILE, Code, Controller, Export, code_of, spec_file
+from rmpcgen.spec import Source
+from rmpcgen.store.folder import check_free, write_file, written_files
+from rmpcgen.store.record import FILE, Code, Controller, spec_file
 from rmpcgen.target import Target, load_target
+from rmpcgen.verification.files import left_over
 from rmpcgen.verification.states import certified_states
 from rmpcgen.version import VERSION
 
@@ -32,9 +33,18 @@ class Delivery:
 
     def names(self, name: str) -> list[str]:
         """Every file that the folder will hold."""
-        suffixes = ["c", "h", *["cu", "cuh"] * (self.target.runs == "cuda"), "onnx"]
-        own = [f"{name}.{suffix}" for suffix in suffixes]
+        own = controller_names(name, self.target.runs == "cuda")
         return [*own, spec_file(name), *firmware_names(name, self.extras), "report.html", "report.json", FILE]
+
+
+def check_output(out: Path, names: list[str], source: Source) -> list[str]:
+    """Refuse a folder where these files would lose an edit, or lie beside stale code. Returns the edits that stay."""
+    kept = check_free(out, names, {spec_file(source.spec.name): source.text.encode()})
+    if stale := left_over(out, source.spec.name, [*names, *written_files(out)]):
+        raise InputError(
+            f"{out / stale[0]} is left over from another controller, and would lie beside the new one: delete it."
+        )
+    return kept
 
 
 def host_for(target: Target) -> Target:
@@ -62,7 +72,7 @@ def choose_delivery(
     return Delivery(chosen, (arithmetic or chosen.arithmetic) == "fixed", extras)
 
 
-def make_export(controller: Controller, delivery: Delivery) -> Export:
+def make_code(controller: Controller, delivery: Delivery) -> Code:
     problem, guard, integer = controller.problem, controller.guard, None
     if delivery.fixed:
         guard = make_guard(problem, guard.table, make_interface(problem.frame, fixed=True), guard.slack[0])
@@ -70,19 +80,14 @@ def make_export(controller: Controller, delivery: Delivery) -> Export:
         z = certified_states(problem, guard.table, 2000, np.random.default_rng(0))
         z[::4] *= np.linspace(0, 1, len(z[::4]))[:, None]
         integer = quantise(controller.network, guard.interface.arithmetic, z, controller.yardstick)
-    return Export(delivery.target.name, VERSION, guard, integer, delivery.target.kernel)
-
-
-def emitted_files(code: Code, target: Target) -> dict[str, bytes]:
-    model = onnx_model(code.name, code.network, make_interface(code.problem.frame))
-    return c_files(code, cuda=target.runs == "cuda") | {f"{code.name}.onnx": model}
+    name, digest = controller.name, controller.source.digest
+    return Code(name, digest, VERSION, problem, controller.network, guard, integer, delivery.target.kernel)
 
 
 @contextmanager
-def compiled(controller: Controller, export: Export, target: Target) -> Iterator[tuple[Native, Path]]:
+def compiled(code: Code, target: Target) -> Iterator[tuple[Native, Path]]:
     """The files in a scratch folder, and their native build."""
-    code = code_of(controller, export)
     with tempfile.TemporaryDirectory(prefix="rmpcgen-") as name:
-        for file, content in emitted_files(code, target).items():
+        for file, content in controller_files(code, target.runs == "cuda").items():
             write_file(Path(name, file), content)
         yield Native(code, Path(name), host_for(target)), Path(name)

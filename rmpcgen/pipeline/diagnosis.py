@@ -1,20 +1,26 @@
 """`check`: can this plant work, and if not, why."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
+from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
-from rmpcgen.certificate.design import first_candidates
-from rmpcgen.dataset import LEAST_FEASIBLE, uniform
-from rmpcgen.errors import CheckError, RmpcgenError
+from rmpcgen.errors import CheckError
 from rmpcgen.goal import stated_goal
+from rmpcgen.pipeline.changes import possible_changes
+from rmpcgen.pipeline.remedies import remedies
+from rmpcgen.pipeline.trial import RefusalError, Trial, run_trial, stabilise
 from rmpcgen.problem import Limits, Problem
 from rmpcgen.problem.assemble import assemble
 from rmpcgen.problem.describe import assumptions, cramped, listed, lopsided, resolved_limits
-from rmpcgen.records import Array
+from rmpcgen.records import Array, Progress, silent
 from rmpcgen.spec import Spec, SpecLike, load_spec
-from rmpcgen.teacher import Teacher, Workers, label_states, prepare
-from rmpcgen.teacher.workers import entries
+from rmpcgen.spec.names import require_usable
+from rmpcgen.teacher import Teacher, Workers, label_states
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -29,27 +35,26 @@ class Diagnosis:
     notes: list[str]
 
 
-def teacher_for(spec: Spec) -> Teacher:
-    """For a plant that is not robustly stabilisable, the error says what share of its uncertainty would be."""
+def _or_remedies(spec: Spec, attempt: Callable[[Problem], Result], progress: Progress) -> Result:
     problem = assemble(spec)
     stated_goal(spec, problem.m)
     try:
-        return prepare(problem)
-    except CheckError as error:
-        low, high = 0.0, 1.0
-        for _ in range(7):
-            middle = (low + high) / 2
-            try:
-                prepare(assemble(spec, middle))
-                low = middle
-            except RmpcgenError:
-                high = middle
-        remedy = (
-            f"It is at {int(100 * low)}% of its ranges, taken about their middle"
-            if low
-            else "Nor is it at 1% of its ranges"
-        )
-        raise CheckError(f"{error} {remedy}: narrow plant.parameters or the vertices, or shorten plant.dt.") from error
+        return attempt(problem)
+    except RefusalError as error:
+        changes = possible_changes(spec, problem.frame, error.stage)
+        advice = remedies(spec, changes, lambda other: attempt(assemble(other)), progress)
+        raise CheckError(f"{error} {advice}") from error
+
+
+def teacher_for(spec: Spec, progress: Progress = silent) -> Teacher:
+    """Labels need no certificate."""
+    return _or_remedies(spec, stabilise, progress)
+
+
+def examine(spec: Spec, workers: Workers, progress: Progress = silent) -> Trial:
+    """Refuse a spec from which no controller can be built, with the changes that would help."""
+    require_usable(spec.name)
+    return _or_remedies(spec, partial(run_trial, workers=workers), progress)
 
 
 def _without(limits: Limits, name: str) -> Limits:
@@ -79,22 +84,15 @@ def limit_notes(problem: Problem, feasible: float) -> list[str]:
     return shrunk + cramped(problem)
 
 
-def check(spec: SpecLike, *, jobs: int | None = None) -> Diagnosis:
+def check(spec: SpecLike, *, jobs: int | None = None, progress: Progress = silent) -> Diagnosis:
     """Is the spec valid, can the plant be stabilised and certified, and how much of the region is feasible."""
     source, workers = load_spec(spec), Workers(jobs)
-    teacher = teacher_for(source.spec)
-    problem, frame = teacher.problem, teacher.problem.frame
-    count = int(np.clip(2e6 // entries(problem), 16, 400))
-    labels = label_states(teacher, uniform(problem, count, np.random.default_rng(0)), workers)
-    share, notes = float(labels.solved.mean()), limit_notes(problem, labels.solved.mean())
+    trial = examine(source.spec, workers, progress)
+    problem, frame, labels = trial.teacher.problem, trial.teacher.problem.frame, trial.labels
+    share, count, notes = float(labels.solved.mean()), len(labels), limit_notes(problem, labels.solved.mean())
     if share < 0.5:
-        cause = _binding(teacher, labels.z[~labels.solved][: max(8, count // 10)], workers)
-        notes.insert(
-            0, f"Only {share:.0%} of the region is feasible. {cause} Shrink region.x_max, or widen or soften a limit."
-        )
-    if share < LEAST_FEASIBLE:
-        raise CheckError(notes[0])
-    first_candidates(teacher.at, labels.z[labels.solved])
+        cause = _binding(trial.teacher, labels.z[~labels.solved][: max(8, count // 10)], workers)
+        notes.insert(0, f"Only {share:.0%} of the region is feasible. {cause}")
     low, high = (listed(frame.physical_z(end)[: frame.nx]) for end in (problem.region_min, problem.region_max))
     plant = f"States: {', '.join(frame.states)}. Inputs: {', '.join(frame.inputs)}. {problem.enclosure}"
     limits = [str(limit) for limit in resolved_limits(problem)]

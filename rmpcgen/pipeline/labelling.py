@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,9 +12,10 @@ from rmpcgen.errors import InputError
 from rmpcgen.pipeline.diagnosis import teacher_for
 from rmpcgen.problem import Frame
 from rmpcgen.records import Array, Progress, silent
+from rmpcgen.report.columns import label_header
 from rmpcgen.report.sheets import read_states, sheet
 from rmpcgen.spec import SpecLike, load_spec
-from rmpcgen.store.folder import check_free, write_file
+from rmpcgen.store.folder import check_writable, write_file
 from rmpcgen.teacher import Status, Teacher, Workers, join, label_states
 
 
@@ -37,22 +39,22 @@ def checked_seed(seed: int) -> int:
     return seed
 
 
-def given_states(key: str, states: ArrayLike, frame: Frame) -> Array:
-    """One state a row. Where the controller remembers its input, that may follow."""
+def given_states(key: str, states: Any, frame: Frame) -> Array:
+    """One state, or one a row. Where the controller remembers its input, that may follow. Rows are never regrouped."""
     try:
-        given = np.array(states, float, ndmin=2)
+        flat = np.isscalar(states) or all(map(np.isscalar, states))
+        rows = [np.array(row, float, ndmin=1) for row in ([states] if flat else states)]
     except (TypeError, ValueError) as error:
         raise InputError(f"{key} must be rows of numbers: {error}.") from error
-    given = (
-        given.reshape(-1, frame.nx)
-        if len(given) == 1 and given.size % frame.nx == 0 and given.size != frame.nz
-        else given
-    )
-    if given.ndim != 2 or not given.size or given.shape[1] not in (frame.nx, frame.nz) or not np.isfinite(given).all():
-        raise InputError(
-            f"{key} is {given.tolist()!s:.80}: it needs a finite number for each of {', '.join(frame.states)}."
-        )
-    return given
+    for row in rows:
+        if row.shape not in ((frame.nx,), (frame.nz,)) or not np.isfinite(row).all():
+            previous = f", and may go on with {', '.join(frame.z_names[frame.nx :])}" if frame.remembers else ""
+            raise InputError(
+                f"{key} has the row {row.tolist()!s:.80}: each needs one finite number for each of "
+                f"{', '.join(frame.states)}{previous}."
+            )
+    width = max(map(len, rows))
+    return np.array([np.concatenate([row, frame.origin[len(row) : width]]) for row in rows])
 
 
 def label(
@@ -71,8 +73,8 @@ def label(
         if out and Path(out).resolve() == Path(path).resolve():
             raise InputError(f"out is {out}, which this command reads: choose another file.")
     if out and not Path(out).exists():
-        check_free(Path(out).parent, [])
-    teacher = teacher_for(source.spec)
+        check_writable(Path(out).parent)
+    teacher = teacher_for(source.spec, progress)
     frame, solve, sets = teacher.problem.frame, labeller(teacher, workers, progress), []
     if states is None:
         parts = make_dataset(teacher.problem, solve, source.spec.training.samples, checked_seed(seed)).sets
@@ -89,7 +91,7 @@ def label(
         given, np.array([each.name.lower() for each in Status])[labels.status], labels.gamma, frame.physical_u(labels.u)
     )
     if out:
-        header = [*frame.z_names[: given.shape[1]], "status", "gamma", *frame.inputs, *["set"] * len(sets)]
+        header = label_header(frame, given.shape[1], with_set=bool(sets))
         columns = [*given.T.tolist(), result.status.tolist(), result.gamma.tolist(), *result.u.T.tolist(), *sets]
         write_file(Path(out), sheet(header, zip(*columns, strict=True)))
     return result

@@ -5,17 +5,23 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from rmpcgen.emit.firmware import firmware_files
 from rmpcgen.errors import CheckError, InputError
-from rmpcgen.pipeline.checks import assess, cross_verdicts
-from rmpcgen.pipeline.delivery import Delivery, choose_delivery, compiled, host_for, make_export
+from rmpcgen.pipeline.assessment import assess
+from rmpcgen.pipeline.checks import cross_verdicts
+from rmpcgen.pipeline.delivery import Delivery, check_output, choose_delivery, compiled, host_for, make_code
+from rmpcgen.pipeline.opening import load_current
 from rmpcgen.pipeline.simulating import standard_simulation
 from rmpcgen.records import Progress, silent
 from rmpcgen.report.page import failure_page, figures, report_page
 from rmpcgen.report.record import Report, as_json
 from rmpcgen.runner.calls import Machine
-from rmpcgen.store.folder import FAILED_REPORTS, check_free, publish, write_file
-from rmpcgen.store.record import FILE, Controller, dump, load, spec_file
+from rmpcgen.spec import load_spec
+from rmpcgen.store.folder import FAILED_REPORTS, digest, publish, write_file
+from rmpcgen.store.record import FILE, Controller, Export, spec_file
+from rmpcgen.store.saving import dump
 from rmpcgen.target import Target
 from rmpcgen.verification.budget import Footprint, check_budget, measure_footprint
 from rmpcgen.verification.golden import golden_vectors
@@ -57,8 +63,9 @@ def release(
 ) -> Report:
     target, name, stage = delivery.target, controller.name, f"Checking the code for {delivery.target.name}"
     progress(stage, 0, 3)
-    export = make_export(controller, delivery)
-    with compiled(controller, export, target) as (host, scratch):
+    code = make_code(controller, delivery)
+    insist(check_certificate(code))
+    with compiled(code, target) as (host, scratch):
         files = {path.name: path.read_bytes() for path in scratch.iterdir()}
         report = assess(controller, host, target.name)
         progress(stage, 1, 3)
@@ -70,16 +77,28 @@ def release(
     report.verdicts.extend(filter(None, [tracked, afforded]))
     progress(stage, 3, 3)
     simulation = standard_simulation(controller, host, progress)
+    kept = check_output(out, delivery.names(name), controller.source)
+    report.notes.extend(f"You edited {each}, so it is kept as it is. Delete it to get a new one." for each in kept)
     report = replace(report, footprint=footprint, costs=tuple(simulation.scores), files=tuple(delivery.names(name)))
     reports |= {
         "json": as_json(report),
         "html": report_page(report, controller, figures(host, controller, simulation, setpoints), simulation),
     }
     insist(report.verdicts)
-    files |= firmware_files(host.code, files, delivery.extras, golden_vectors(host))
+    golden = golden_vectors(host) if "selftest" in delivery.extras else np.zeros(0)
+    files |= firmware_files(code, files, delivery.extras, golden)
+    export = Export(target.name, code, golden, {file: digest(content) for file, content in sorted(files.items())})
     files |= {f"report.{kind}": content for kind, content in reports.items()}
-    publish(out, files | {spec_file(name): controller.spec.encode(), FILE: dump(controller, export)})
+    publish(out, files | {spec_file(name): controller.source.text.encode(), FILE: dump(controller, export)})
     return report
+
+
+def _with_new_comments(controller: Controller, folder: Path) -> Controller:
+    """Comments that were added to the folder's spec go along with it."""
+    path = folder / spec_file(controller.name)
+    if path.exists() and (source := load_spec(path)).spec == controller.source.spec:
+        return replace(controller, source=source)
+    return controller
 
 
 def export(
@@ -94,8 +113,8 @@ def export(
     progress: Progress = silent,
 ) -> Report:
     """Emit a stored controller for a target, with no new training, and check it there."""
-    delivery, controller = choose_delivery(target, arithmetic, extras, cc, cflags), load(Path(folder)).controller
-    check_free(Path(out), delivery.names(controller.name))
-    with reporting_failure(controller.name, Path(out)) as reports:
-        insist(check_certificate(controller.problem, controller.guard))
-        return release(controller, delivery, Path(out), reports, progress)
+    delivery, folder, out = choose_delivery(target, arithmetic, extras, cc, cflags), Path(folder), Path(out)
+    controller = _with_new_comments(load_current(folder).controller, folder)
+    check_output(out, delivery.names(controller.name), controller.source)
+    with reporting_failure(controller.name, out) as reports:
+        return release(controller, delivery, out, reports, progress)

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rmpcgen.errors import InputError
-from rmpcgen.pipeline.checks import machine_for
 from rmpcgen.pipeline.labelling import given_states
+from rmpcgen.pipeline.opening import machine_for
 from rmpcgen.problem import Frame
 from rmpcgen.problem.lqr import settling_steps
 from rmpcgen.records import Array, Progress, silent
@@ -68,7 +68,7 @@ def simulate(
         check_free(Path(out), FILES)
         if Path(out, "controller.json").exists():
             raise InputError(f"out is {out}, which holds a controller: choose a folder for the simulation alone.")
-    controller, host, _ = machine_for(Path(folder))
+    controller, host = machine_for(Path(folder))
     problem, frame = controller.problem, controller.problem.frame
     if x0 is None:
         starts = unseen_starts(controller, host)

@@ -1,5 +1,5 @@
 """From a spec to one scaled, augmented polytopic problem. Later stages know nothing of units or delay."""
 
-from rmpcgen.problem.record import Frame, Limits, Problem, Tracking
+from rmpcgen.problem.record import Choices, Frame, Limits, Problem, Tracking
 
-__all__ = ["Frame", "Limits", "Problem", "Tracking"]
+__all__ = ["Choices", "Frame", "Limits", "Problem", "Tracking"]

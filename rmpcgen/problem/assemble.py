@@ -5,16 +5,19 @@ from dataclasses import replace
 import numpy as np
 from scipy.linalg import block_diag
 
-from rmpcgen.errors import CheckError, InputError
+from rmpcgen.errors import InputError
 from rmpcgen.problem.enclosure import enclose
 from rmpcgen.problem.family import Family, read_family
 from rmpcgen.problem.limits import Span, deviations, read_limits, read_region, scaled_limits
-from rmpcgen.problem.lqr import lqr, unobserved
-from rmpcgen.problem.record import EXTENT, Frame, Limits, Problem, Tracking
-from rmpcgen.problem.setpoints import reach, read_tracking, with_drift, with_integrator, within_rooms
+from rmpcgen.problem.modes import typical_move
+from rmpcgen.problem.operating_point import read_operating_point
+from rmpcgen.problem.record import EXTENT, Choices, Frame, Limits, Problem, Tracking
+from rmpcgen.problem.setpoints import as_chosen, reach, read_tracking, with_drift, with_integrator, within_rooms
 from rmpcgen.records import Array
 from rmpcgen.spec import Spec, arrays
 from rmpcgen.spec.schema import MAX_DISTURBANCES
+
+_FARTHEST_ORIGIN = 1e5  # in scales: float32 then resolves the region to under 1%
 
 
 def _power_of_two(value: Array) -> Array:
@@ -25,33 +28,6 @@ def _names(key: str, given: list[str] | None, letter: str, count: int) -> tuple[
     if given is not None and len(given) != count:
         raise InputError(f"{key} has {len(given)} names, but the matrices call for {count}.")
     return tuple(given or (f"{letter}{i + 1}" for i in range(count)))
-
-
-def _typical_move(family: Family, x_scale: Array, Q: Array, R: Array) -> Array:
-    """The size of input that the region calls for: LQR's move, or the one that crosses the region in a step."""
-    n, m = family.n, family.m
-    nominal = family.sample(family.nominal())
-    A, B = nominal[:, :n] * x_scale / x_scale[:, None], nominal[:, n : n + m] / x_scale[:, None]
-    Q = Q * np.outer(x_scale, x_scale)
-    if not B.any(0).all():
-        raise CheckError(f"Column {B.any(0).argmin()} of plant.B is zero on average: no gain suits every plant.")
-    crossing = 1 / np.abs(B).max(0)
-    B, R = B * crossing, R * np.outer(crossing, crossing)
-    try:
-        lqr(A, B, np.eye(n), np.eye(m))
-    except np.linalg.LinAlgError as error:
-        raise CheckError(
-            "The plant is not stabilisable: plant.B cannot move a mode of plant.A that does not decay by itself. "
-            "Check both matrices, and plant.time."
-        ) from error
-    hidden = unobserved(A[None], Q)
-    try:
-        if np.abs(np.linalg.eigvals(hidden.T @ A @ hidden)).max(initial=0) > 1 - 1e-9:
-            raise np.linalg.LinAlgError("undetectable")
-        K = lqr(A, B, Q, R)[1]
-    except np.linalg.LinAlgError as error:
-        raise InputError("cost.Q puts no weight on a mode that does not decay by itself: weigh more states.") from error
-    return np.asarray(crossing * np.maximum(1, np.abs(K).sum(1)))
 
 
 def _disturbance(spec: Spec, family: Family) -> tuple[Array, Array, Array]:
@@ -73,19 +49,24 @@ def _disturbance(spec: Spec, family: Family) -> tuple[Array, Array, Array]:
     return E, low, high
 
 
-def _frame(spec: Spec, origin: Array, x_scale: Array, move: Array, limits: dict[str, Span]) -> Frame:
-    n, u, du = len(x_scale), limits["u"], limits["du"]
-    u0 = origin[n:]
-    u_scale = _power_of_two(np.minimum(move, np.maximum(u.high - u0, u0 - u.low)))
-    scale = np.concatenate([x_scale, u_scale])
-    if not (1e-15 < scale.min() <= scale.max() < 1e15) or np.abs(origin / scale).max() > 1e5:
-        raise InputError(
-            f"The states and inputs range over {scale} about operating_point = {origin}, "
-            "which float32 cannot resolve: choose other units, or measure from the operating point."
-        )
+def _require_resolved(names: tuple[str, ...], n: int, origin: Array, scale: Array) -> None:
+    for i, (name, centre, size) in enumerate(zip(names, origin, scale, strict=True)):
+        if not 1e-15 < size < 1e15:
+            raise InputError(f"{name} ranges over {size:.2g}, and the limit is from 1e-15 to 1e15: choose other units.")
+        if abs(centre) > _FARTHEST_ORIGIN * size:
+            key = f"operating_point.x[{i}]" if i < n else f"operating_point.u[{i - n}]"
+            raise InputError(
+                f"{key} is {centre:g}, but {name} ranges over only {size:.2g} about it, which float32 cannot resolve: "
+                f"measure {name} from the operating point."
+            )
+
+
+def _frame(spec: Spec, names: tuple[str, ...], origin: Array, scale: Array, limits: dict[str, Span]) -> Frame:
+    n, u, du = len(limits["x"].rows), limits["u"], limits["du"]
+    _require_resolved(names, n, origin, scale)
     return Frame(
-        states=_names("plant.states", spec.plant.states, "x", n),
-        inputs=_names("plant.inputs", spec.plant.inputs, "u", len(u0)),
+        states=names[:n],
+        inputs=names[n:],
         dt=spec.plant.dt,
         delay=spec.plant.delay,
         remembers=bool(spec.plant.delay or np.isfinite([du.low, du.high]).any()),
@@ -137,13 +118,13 @@ def _scaled_limits(spec: Spec, frame: Frame, limits: dict[str, Span]) -> tuple[L
     return scaled_limits(moves), scaled_limits(states)
 
 
-def assemble(spec: Spec, share: float = 1.0) -> Problem:
-    """`share` is how much of the plant's uncertainty to keep."""
-    family = read_family(spec) if share == 1 else read_family(spec).narrowed(share)
-    n, m, point = family.n, family.m, spec.operating_point
-    x0 = arrays.vector("operating_point.x", 0 if point.x is None else point.x, n, "state")
-    u0 = arrays.vector("operating_point.u", 0 if point.u is None else point.u, m, "input")
-    origin = np.concatenate([x0, u0])
+def assemble(spec: Spec, choices: Choices | None = None) -> Problem:
+    """With `choices`, those of an earlier assembly are kept. All that the proof rests on is still derived anew."""
+    family = read_family(spec)
+    n, m = family.n, family.m
+    names = _names("plant.states", spec.plant.states, "x", n) + _names("plant.inputs", spec.plant.inputs, "u", m)
+    origin = read_operating_point(spec, family, names[:n])
+    x0, u0 = origin[:n], origin[n:]
     Q = arrays.weight("cost.Q", spec.cost.Q, n, "state", definite=False)
     R = arrays.weight("cost.R", spec.cost.R, m, "input", definite=True)
     limits = read_limits(spec, origin, n)
@@ -153,22 +134,27 @@ def assemble(spec: Spec, share: float = 1.0) -> Problem:
     if (sensor < 0).any():
         raise InputError(f"sensor.x_error is {spec.sensor.x_error}: a bound on an error cannot be negative.")
 
-    x_scale = _power_of_two(np.maximum(region.high - x0, x0 - region.low))
-    move = _typical_move(family, x_scale, Q, R)
-    frame = _frame(spec, origin, x_scale, move, limits)
-    nz, scale = frame.nz, frame.scale
-    Q = block_diag(Q * np.outer(x_scale, x_scale), np.zeros((nz - n, nz - n)))
+    x_scale = choices.scale[:n] if choices else _power_of_two(np.maximum(region.high - x0, x0 - region.low))
+    Q = Q * np.outer(x_scale, x_scale)
+    middle = family.sample(family.nominal()) / x_scale[:, None]
+    move = typical_move(middle[:, :n] * x_scale, middle[:, n : n + m], Q, R, names[:n], names[n:])
+    u_scale = _power_of_two(np.minimum(move, np.maximum(limits["u"].high - u0, u0 - limits["u"].low)))
+    scale = choices.scale if choices else np.concatenate([x_scale, u_scale])
+    frame = _frame(spec, names, origin, scale, limits)
+    nz = frame.nz
+    Q = block_diag(Q, np.zeros((nz - n, nz - n)))
     R = R * np.outer(scale[n:], scale[n:])
 
     w_size = np.maximum(-w_min, w_max)
     columns = [scale, w_size[E.shape[1] :]]
     tracking = read_tracking(spec.tracking, family, origin, scale) if spec.tracking else None
     if tracking:
+        tracking = as_chosen(tracking, choices, scale) if choices else tracking
         family = with_drift(family, tracking)
         # The drift is enclosed for setpoints of this size, which is never zero, and scaled to their reach below.
-        columns.append(np.abs(reach(tracking)).max(0))
+        columns.append(np.abs([tracking.r_min - tracking.r0, tracking.r_max - tracking.r0]).max(0))
         columns[-1] += (columns[-1] == 0) * (np.abs(tracking.C) @ x_scale)
-    enclosure = enclose(family.scaled(x_scale, np.concatenate(columns)))
+    enclosure = enclose(family.scaled(x_scale, np.concatenate(columns)), choices.vertices if choices else None)
     AB = _augment(frame, enclosure.vertices[:, :, : n + m], 1)
     A, B = AB[:, :, :nz], AB[:, :, nz:]
     added = np.broadcast_to(E * w_size[: E.shape[1]] / x_scale[:, None], (len(A), *E.shape))
@@ -179,7 +165,7 @@ def assemble(spec: Spec, share: float = 1.0) -> Problem:
         return np.concatenate([np.ones(len(w_max)), np.abs(reach(reached)).max(0) / columns[-1]])
 
     if spec.tracking and tracking:
-        if spec.tracking.integral:
+        if spec.tracking.integral and not choices:
             spans = [limits[key] for key in ("u", "x", "psi")]
             rooms = np.abs(np.hstack([deviations(span, replace(frame, tracking=tracking)) for span in spans])).min(0)
             tracking = with_integrator(tracking, A, B, D * factors(tracking), Q, R, scale)
@@ -209,4 +195,5 @@ def assemble(spec: Spec, share: float = 1.0) -> Problem:
         region_min=(np.concatenate([region.low - x0, -previous]) / scale)[:nz],
         region_max=(np.concatenate([region.high - x0, previous]) / scale)[:nz],
         enclosure=enclosure.method,
+        vertices=enclosure.vertices if enclosure.chosen else None,
     )

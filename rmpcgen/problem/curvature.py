@@ -88,7 +88,7 @@ def _sampled_bend(low: Array, high: Array, slope: Array, bend: Array, dt: float)
     C, radius, dX, d2X = (
         dt * np.pad(part, ((0, width - n), (0, 0))) for part in ((low + high) / 2, (high - low) / 2, slope, bend)
     )
-    steps = int(np.clip(8 * np.abs(np.linalg.eigvals(np.abs(C))).max(), 8, 4096))
+    steps = int(np.clip(8 * np.abs(np.linalg.eigvals(np.abs(C))).max() + 1e-6, 8, 4096))
     power, advance, E = np.eye(width), expm(C / steps), np.eye(width)
     for _ in range(steps):
         power = power @ advance

@@ -27,6 +27,7 @@ class Enclosure:
     vertices: Array
     remainder: Array
     method: str
+    chosen: bool  # whether the vertices are this module's choice, and not the spec's own
 
 
 def _blends_as_parameters(family: Family) -> Family:
@@ -42,7 +43,9 @@ def _grid(family: Family) -> tuple[list[Array], Array]:
     """Grid lines, refined where that lowers the interpolation error most, and the bound on that error."""
     spans = np.ptp(family.box, axis=1)
     bends = parameter_bends(family) * spans[:, None, None] ** 2 / 8
-    sizes, cells = bends.max((1, 2)), np.ones(len(spans), int)
+    # Rounded, so that parameters which bend alike tie on every machine, and the same grid is found again.
+    mantissas, exponents = np.frexp(bends.max((1, 2)))
+    sizes, cells = np.ldexp(mantissas.round(7), exponents), np.ones(len(spans), int)
     while True:
         errors = sizes / cells**2
         finer = cells + (np.arange(len(cells)) == errors.argmax()) * np.maximum(1, cells // 8)
@@ -62,8 +65,8 @@ def _residuals(vertices: Array, nodes: Array) -> Array:
     return np.asarray(nodes - weights / weights.sum(1, keepdims=True) @ vertices)
 
 
-def _hull(corners: Array, nodes: Array) -> tuple[Array, Array]:
-    """Vertices and the entrywise distance of the nodes from their hull.
+def _hull(corners: Array, nodes: Array) -> Array:
+    """Vertices whose hull comes close to the nodes.
 
     The worst node m, with projection p, adds the vertex p + 2 (m - p): where the tangents of a parabola meet. Being an
     affine combination of plants, it keeps any equilibrium that they share.
@@ -76,10 +79,11 @@ def _hull(corners: Array, nodes: Array) -> tuple[Array, Array]:
         if np.abs(residual).max() <= close:
             break
         vertices = np.vstack([vertices, some[worst] + residual[worst]])
-    return vertices, np.abs(_residuals(vertices, nodes)).max(0)
+    return vertices
 
 
-def enclose(family: Family) -> Enclosure:
+def enclose(family: Family, vertices: Array | None = None) -> Enclosure:
+    """Any `vertices` are sound, since the remainder is measured from them. By default they are chosen here."""
     shape = family.corners.shape[1:]
     blended = family.dt is not None and len(family.corners) > 1
     if blended and len(family.corners) - 1 + len(family.ranges) <= MAX_RANGES // 2:
@@ -94,18 +98,20 @@ def enclose(family: Family) -> Enclosure:
     if not family.ranges and not blended:
         distinct = corners[np.sort(np.unique(corners, axis=0, return_index=True)[1])]
         how = "The vertices are the spec's own" + (", sampled exactly." if family.dt else ".")
-        return Enclosure(distinct, np.zeros(shape), how)
+        return Enclosure(distinct, np.zeros(shape), how, chosen=False)
     lines, bend = _grid(family) if family.ranges else ([], np.zeros(shape))
     written = family.unsampled(np.array(list(itertools.product(*lines)))).reshape(-1, *shape)
     if blended and family.dt is not None:
         bend = bend + blend_bend(written, family.dt) / 8  # Jensen's gap: half of a variance of at most spread^2 / 4
-    nodes = family.sample(written)
-    vertices, residual = _hull(corners.reshape(len(corners), -1), nodes.reshape(len(nodes), -1))
-    remainder = residual.reshape(shape) + bend + _ROUNDING * np.abs(nodes).max(0)
+    nodes = family.sample(written).reshape(len(written), -1)
+    if vertices is None:
+        vertices = _hull(corners.reshape(len(corners), -1), nodes)
+    residual = np.abs(_residuals(vertices.reshape(len(vertices), -1), nodes)).max(0)
+    remainder = (residual + _ROUNDING * np.abs(nodes).max(0)).reshape(shape) + bend
     if not remainder.max() < 1e3:
         raise InputError("The plant varies too sharply over plant.parameters to be enclosed: narrow the ranges.")
     how = (
         f"{len(vertices)} vertices enclose {len(nodes)} exactly sampled plants on a grid. Interval arithmetic bounds "
         f"the curvature between them. The remainder is at most {remainder.max():.1e} in a scaled entry."
     )
-    return Enclosure(vertices.reshape(-1, *shape), remainder, how)
+    return Enclosure(vertices.reshape(-1, *shape), remainder, how, chosen=True)

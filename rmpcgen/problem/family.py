@@ -64,13 +64,6 @@ class Family:
         """The unsampled matrix in the middle of the set."""
         return np.asarray(self.unsampled(self.box.mean(1)[None])[0].mean(0))
 
-    def narrowed(self, share: float) -> "Family":
-        """This share of every range, and of the vertices' spread, about the middle."""
-        middle, box = self.corners.mean(0), self.box
-        ends = box.mean(1, keepdims=True) + share * (box - box.mean(1, keepdims=True))
-        ranges = {symbol: (low, high) for symbol, (low, high) in zip(self.ranges, ends.tolist(), strict=True)}
-        return replace(self, corners=middle + share * (self.corners - middle), ranges=ranges)
-
     def scaled(self, rows: Array, columns: Array) -> "Family":
         return replace(self, corners=self.corners * (columns / rows[:, None]))
 

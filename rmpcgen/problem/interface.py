@@ -105,8 +105,12 @@ def make_interface(frame: Frame, fixed: bool = False) -> Interface:
     span = frame.u_max - frame.u_min
     du_low = bound(np.maximum(frame.du_min, -2 * span) + slack, 1)
     du_high = bound(np.minimum(frame.du_max, 2 * span) - slack, -1)
-    if (du_low >= 0).any() or (du_high <= 0).any():
-        raise InputError(f"limits.du_max is {frame.du_max}, which is lost in the rounding of u: raise it.")
+    if (lost := (du_low >= 0) | (du_high <= 0)).any():
+        j = lost.argmax()
+        raise InputError(
+            f"limits.du_min[{j}] and du_max[{j}] allow {frame.inputs[j]} to change by {frame.du_min[j]:g} to "
+            f"{frame.du_max[j]:g}, which is lost in its rounding: each must be well over {slack[j]:.2g} in size."
+        )
     rated = slice(None if np.isfinite([frame.du_min, frame.du_max]).any() else 0)
     return Interface(
         arithmetic=arithmetic,

@@ -103,6 +103,20 @@ class Frame:
 
 
 @dataclass(frozen=True)
+class Choices:
+    """What the spec leaves open and the tool chose. Sets and weights are stated in these terms, so they are stored.
+
+    The proof trusts none of them: it pays for the plants' distance from the vertices, and from each setpoint's rest.
+    """
+
+    scale: Array
+    vertices: Array | None  # as in `Problem`
+    shift: Array | None  # these three as in `Tracking`; None without setpoints
+    headroom: Array | None
+    integral_gain: float | None
+
+
+@dataclass(frozen=True)
 class Problem:
     """From a true state z the next one is  A_g z + B_g u + D_g w + e,  for a blend g of the vertices, |w| <= 1,
     and |e| <= remainder @ |(z, u)| + noise.  Each is measured with an error of at most `sensor`.
@@ -124,6 +138,15 @@ class Problem:
     region_min: Array
     region_max: Array
     enclosure: str  # how the vertices came about
+    vertices: (
+        Array | None
+    )  # the scaled [A, B, Ec, drift] that were chosen to enclose the plants; None for the spec's own
+
+    @property
+    def choices(self) -> Choices:
+        if not (tracking := self.frame.tracking):
+            return Choices(self.frame.scale, self.vertices, None, None, None)
+        return Choices(self.frame.scale, self.vertices, tracking.shift, tracking.headroom, tracking.integral_gain)
 
     @property
     def n(self) -> int:

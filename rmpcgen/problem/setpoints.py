@@ -7,7 +7,7 @@ import numpy as np
 from rmpcgen.errors import InputError
 from rmpcgen.problem.family import Family
 from rmpcgen.problem.lqr import lqr
-from rmpcgen.problem.record import Tracking
+from rmpcgen.problem.record import Choices, Tracking
 from rmpcgen.records import Array
 from rmpcgen.spec import arrays, schema
 
@@ -32,6 +32,17 @@ def read_tracking(given: schema.Tracking, family: Family, origin: Array, scale: 
         )
     shift[np.abs(shift) < 1e-13 * np.abs(shift).max(0)] = 0
     return Tracking(C, r0, r_min, r_max, shift * scale[:, None], np.zeros(len(C)), 0.0)
+
+
+def as_chosen(tracking: Tracking, choices: Choices, scale: Array) -> Tracking:
+    """With an earlier assembly's equilibria, which may differ from these by rounding alone, and its integrator."""
+    shift, headroom, gain = choices.shift, choices.headroom, choices.integral_gain
+    if shift is None or headroom is None or gain is None or headroom.shape != tracking.r0.shape or (headroom < 0).any():
+        raise ValueError("the spec has setpoints, and their equilibria or the integrator's headroom are missing")
+    earlier, now = shift / scale[:, None], tracking.shift / scale[:, None]
+    if earlier.shape != now.shape or not (np.abs(earlier - now) <= 1e-6 * np.abs(now).max(0)).all():
+        raise ValueError("the setpoints' equilibria are not those of the spec")
+    return replace(tracking, shift=shift, headroom=headroom, integral_gain=gain)
 
 
 def with_drift(family: Family, tracking: Tracking) -> Family:

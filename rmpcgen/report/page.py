@@ -27,7 +27,7 @@ def figures(host: Machine, controller: Controller, simulation: Simulation, setpo
 def report_page(report: Report, controller: Controller, images: dict[str, bytes], simulation: Simulation) -> bytes:
     encoded = {name: base64.b64encode(image).decode() for name, image in images.items()}
     steps, runs = simulation.runs[OURS].status.shape
-    values = {"report": report, "frame": controller.problem.frame, "spec": controller.spec, "images": encoded}
+    values = {"report": report, "frame": controller.problem.frame, "spec": controller.source.text, "images": encoded}
     return render(
         "report/report.html",
         name=report.name,

@@ -10,7 +10,7 @@ from rmpcgen.training.learn import History
 from rmpcgen.verification.accuracy import Accuracy
 from rmpcgen.verification.budget import Footprint
 from rmpcgen.verification.complexity import Complexity
-from rmpcgen.verification.safety import Certified
+from rmpcgen.verification.region import Certified
 from rmpcgen.verification.simulation import Score
 from rmpcgen.verification.verdict import Verdict
 
@@ -25,6 +25,7 @@ class Report:
     seed: int
     target: str
     arithmetic: str
+    states: tuple[str, ...]
     verdicts: list[Verdict]
     assumptions: list[str]
     limits: list[str]
@@ -38,6 +39,17 @@ class Report:
     footprint: Footprint | None = None
     costs: tuple[Score, ...] = ()
     files: tuple[str, ...] = ()
+
+    @property
+    def extents(self) -> list[str]:
+        """The certified extent along each state, in words. Digits are cut toward the operating point."""
+        ends = zip(self.states, self.certificate.extent_min, self.certificate.extent_max, strict=True)
+        return [f"{name} from {_inward(low, high)} to {_inward(high, low)}" for name, low, high in ends]
+
+
+def _inward(end: float, other: float) -> str:
+    digit = 10 ** np.floor(np.log10(abs(end - other) + 1e-30) - 2)
+    return f"{(np.ceil if end < other else np.floor)(end / digit) * digit + 0:.10g}"
 
 
 def as_json(value: object) -> bytes:

@@ -12,6 +12,7 @@ import numpy as np
 from rmpcgen.errors import InputError
 from rmpcgen.problem import Frame
 from rmpcgen.records import Array
+from rmpcgen.report.columns import find_columns
 from rmpcgen.spec import read_text
 
 
@@ -28,16 +29,12 @@ def sheet(header: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:
     return out.getvalue().encode()
 
 
-def _columns(path: Path, header: list[str], frame: Frame) -> list[int]:
-    """By name where the header names every state, and otherwise in order."""
-    found = [cell.lstrip("#' ").casefold() for cell in header]
-    names = [name.strip().casefold() for name in frame.z_names]
-    for wanted in (names, names[: frame.nx]):
-        if len(set(wanted)) == len(wanted) and all(found.count(name) == 1 for name in wanted):
-            return [found.index(name) for name in wanted]
-    if frame.states[0] != "x1" and any(cell in names and names.index(cell) != i for i, cell in enumerate(found)):
-        raise InputError(f"{path} has the header {header}: name every state, as {', '.join(frame.states)}.")
-    return list(range(len(header)))
+def _number(cell: str, delimiter: str) -> float | None:
+    cell = cell.replace("\u2212", "-")
+    try:
+        return float(cell if delimiter == "," else cell.replace(",", "."))
+    except ValueError:
+        return None
 
 
 def read_states(path: Path, frame: Frame) -> Array:
@@ -53,14 +50,12 @@ def read_states(path: Path, frame: Frame) -> Array:
         while not row[-1]:
             row.pop()
     width = len(rows[0][1]) if rows else 0
-    titled = bool(rows) and not any(
-        re.match(r"[-+\u2212]?(\.?\d|nan$|inf$)", cell, re.IGNORECASE) for cell in rows[0][1]
-    )
-    columns = _columns(path, rows.pop(0)[1], frame) if titled else list(range(width))
+    titled = bool(rows) and all(_number(cell, delimiter) is None for cell in rows[0][1])
+    columns = find_columns(path, rows.pop(0)[1], frame) if titled else list(range(width))
     if not rows:
         raise InputError(f"{path} holds no states: give one a row.")
     if len(columns) not in (frame.nx, frame.nz):
-        rule = f"it needs one for each of {', '.join(frame.states)}, and no title above the header"
+        rule = f"it needs one for each of {', '.join(frame.states)}"
         raise InputError(f"{path} has {width} columns in its first row: {rule}.")
 
     def number(line: int, row: list[str], column: int) -> float:
@@ -68,12 +63,8 @@ def read_states(path: Path, frame: Frame) -> Array:
             raise InputError(
                 f"{path}, line {line} has {len(row)} cells, but the first row has {width}: fill in every state."
             )
-        cell = row[column].replace("\u2212", "-")
-        try:
-            if math.isfinite(value := float(cell if delimiter == "," else cell.replace(",", "."))):
-                return value
-        except ValueError:
-            pass
+        if (value := _number(row[column], delimiter)) is not None and math.isfinite(value):
+            return value
         raise InputError(f"{path}, line {line}, column {column + 1} is {row[column]!r}: it must be a finite number.")
 
     return np.array([[number(line, row, column) for column in columns] for line, row in rows])

@@ -39,6 +39,8 @@ def layout(code: Code) -> np.dtype[Any]:
     state = [("budget", real), ("previous", real, (frame.nz - frame.nx,)), *setpoints]
     if code.guard.noisy:
         state += [("known", "<i4"), ("bound", real)]
+    if code.foreign:
+        state = [("opaque", "u1", (code.state_bytes,))]
     values = [("x", "<f4", (frame.nz + frame.nr,)), ("u", "<f4", (frame.nu,))]
     return np.dtype([("code", "<u4"), ("ticks", "<u4"), ("state", state), *values])
 

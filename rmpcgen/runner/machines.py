@@ -26,6 +26,15 @@ def run_program(target: Target, program: Path) -> str:
     return execute(target, *(part.replace("{program}", str(program)) for part in target.emulator))
 
 
+def state_bytes(name: str, folder: Path, host: Target) -> int:
+    """The size of NAME_state, from the folder's header."""
+    with tempfile.TemporaryDirectory(prefix="rmpcgen-") as scratch:
+        source, program = Path(scratch, "size.c"), Path(scratch, "size")
+        source.write_bytes(render("harness/size.c", name=name))
+        compile_c(host, "-include", folder.resolve() / f"{name}.h", source, "-o", program)
+        return int(execute(host, program))
+
+
 class _Compiled(Machine):
     """It works on a private copy of the files, taken when it is made."""
 
@@ -42,6 +51,8 @@ class _Compiled(Machine):
 
     def harness(self, template: str, on_board: bool = False) -> Path:
         values = context(self.code) | {"Op": Op, "call_bytes": layout(self.code).itemsize, "on_board": on_board}
+        if self.code.foreign:
+            values["tables"] = []
         (self.scratch / template).write_bytes(render(f"harness/{template}", **values))
         return self.scratch / template
 
@@ -110,10 +121,11 @@ class Cuda(_Compiled):
         execute(target, *command, self.source, "-shared", self.harness("kernels.cu"), "-o", library)
         self.library = self.open(
             library,
-            "int harness_devices(void); const char *harness_nets(size_t, void *, void *);"
+            "const char *harness_obstacle(void); const char *harness_nets(size_t, void *, void *);"
             "const char *harness_steps(size_t, void *, void *, void *, void *);",
         )
-        self.available = bool(self.library.harness_devices())
+        obstacle = self.library.harness_obstacle()
+        self.obstacle: str = self.ffi.string(obstacle).decode() if obstacle else ""  # why no kernel can run
 
     def _launch(self, function: Any, *arrays: Array) -> None:
         if message := function(len(arrays[0]), *(self.ffi.from_buffer(each.view(np.uint8)) for each in arrays)):

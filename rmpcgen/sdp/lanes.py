@@ -21,7 +21,14 @@ Lanes: TypeAlias = Any
 Row: TypeAlias = Any
 """A pointer to consecutive `Lanes`: `row[i]` reads or writes one, and `row + i` moves along."""
 
-kernel: Any = njit(cache=True, nogil=True, error_model="numpy")
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compiled, and cached on disk. With a read-only install and no home folder, it is compiled in each run."""
+    try:
+        return njit(cache=True, nogil=True, error_model="numpy")(function)
+    except RuntimeError:  # numba found no folder to write to
+        return njit(nogil=True, error_model="numpy")(function)
+
 
 _VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
 

@@ -2,6 +2,7 @@
 
 import difflib
 import hashlib
+import json
 import reprlib
 import tomllib
 import typing
@@ -14,9 +15,10 @@ import numpy as np
 import tomli_w
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
+from scipy import sparse
 
 from rmpcgen.errors import InputError
-from rmpcgen.spec.models import read_model, system_keys
+from rmpcgen.spec.models import dense, read_model, system_keys
 from rmpcgen.spec.schema import Section, Spec
 
 
@@ -30,7 +32,18 @@ class Source:
     @property
     def digest(self) -> str:
         """A hash of the meaning, so that comments and line ends do not change it."""
-        return hashlib.sha256(self.spec.model_dump_json(exclude_defaults=True).encode()).hexdigest()[:16]
+        return hashlib.sha256(json.dumps(self.spec.model_dump(exclude_defaults=True)).encode()).hexdigest()[:16]
+
+    def _values(self) -> dict[str, Any]:
+        values = {"name": self.spec.name}
+        for section, keys in self.spec.model_dump(exclude={"name"}).items():
+            values |= {f"{section}.{key}": value for key, value in (keys or {}).items()}
+        return values | {"plant.coordinates": self.spec.plant.coordinates or "deviations"}
+
+    def differences(self, other: "Source") -> list[str]:
+        """The keys that have another value there."""
+        own, others = self._values(), other._values()
+        return [key for key in own | others if own.get(key) != others.get(key)]
 
 
 SpecLike = Source | Mapping[str, Any] | str | Path
@@ -77,9 +90,48 @@ def _plain(value: Any) -> Any:
         return {key: _plain(item) for key, item in value.items() if item is not None}
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
+    if sparse.issparse(value):
+        return dense(value).tolist()
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
     return str(value) if isinstance(value, Path) else value
+
+
+def _validated(data: dict[str, Any]) -> Spec:
+    try:
+        return Spec.model_validate(data)
+    except ValidationError as error:
+        raise InputError("\n".join(_explain(each) for each in error.errors())) from error
+
+
+def _from_mapping(given: Mapping[str, Any], folder: Path) -> Source:
+    data = dict(given)
+    if isinstance(plant := data.get("plant"), Mapping) and "system" in plant:
+        data["plant"] = system_keys(plant)
+    data = _plain(data)
+    spec = _validated(data)
+    if spec.plant.file is not None:
+        if spec.plant.A is not None or spec.plant.B is not None:
+            raise InputError("plant.file stands beside plant.A or plant.B: give the file or the matrices, not both.")
+        data["plant"] |= read_model(folder / data["plant"].pop("file"))
+        return _from_mapping(data, folder)
+    try:
+        return Source(spec, tomli_w.dumps(data))
+    except TypeError as error:
+        raise InputError(f"The spec holds a value that is no number, text, list or array: {error}.") from error
+
+
+def parse_spec(text: str, path: Path) -> Source:
+    """`path` is where the text comes from. A model file is looked for beside it."""
+    try:
+        data = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(
+            f"{path} is not valid TOML: {error}. Write matrices as [[1, 0.5], [0, 1]], "
+            'numbers as 0.5 or inf, and expressions in quotes, as "-b/J".'
+        ) from error
+    spec = _validated(data)
+    return Source(spec, text) if spec.plant.file is None else _from_mapping(data, path.parent)
 
 
 def load_spec(given: SpecLike) -> Source:
@@ -89,31 +141,6 @@ def load_spec(given: SpecLike) -> Source:
     """
     if isinstance(given, Source):
         return given
-    text, folder = None, Path()
     if isinstance(given, Mapping):
-        data = dict(given)
-        if isinstance(plant := data.get("plant"), Mapping) and "system" in plant:
-            data["plant"] = system_keys(plant)
-        data = _plain(data)
-    else:
-        text, folder = read_text(Path(given)), Path(given).parent
-        try:
-            data = tomllib.loads(text)
-        except tomllib.TOMLDecodeError as error:
-            raise InputError(
-                f"{given} is not valid TOML: {error}. Write matrices as [[1, 0.5], [0, 1]], "
-                'numbers as 0.5 or inf, and expressions in quotes, as "-b/J".'
-            ) from error
-    try:
-        spec = Spec.model_validate(data)
-    except ValidationError as error:
-        raise InputError("\n".join(_explain(each) for each in error.errors())) from error
-    if spec.plant.file is not None:
-        if spec.plant.A is not None or spec.plant.B is not None:
-            raise InputError("plant.file stands beside plant.A or plant.B: give the file or the matrices, not both.")
-        data["plant"] |= read_model(folder / data["plant"].pop("file"))
-        return load_spec(data)
-    try:
-        return Source(spec, tomli_w.dumps(data) if text is None else text)
-    except TypeError as error:
-        raise InputError(f"The spec holds a value that is no number, text, list or array: {error}.") from error
+        return _from_mapping(given, Path())
+    return parse_spec(read_text(Path(given)), Path(given))

@@ -56,6 +56,7 @@ class Section(BaseModel):
 
 class Plant(Section):
     time: Literal["continuous", "discrete"]
+    coordinates: Literal["deviations", "absolute"] | None = None
     dt: Positive | None = None
     delay: Literal[0, 1] = 0
     states: Names | None = None

@@ -1,16 +1,18 @@
 """Write an output folder so that a failure at any moment leaves the old output or the new one, and others' files.
 
 New files are staged in a hidden folder. One rename then commits them, and they are moved into place. If that is cut
-short, the next command on the folder finishes it.
+short, the next command on the folder finishes it. A list of hashes tells the tool's files from the user's edits.
 """
 
+import codecs
 import hashlib
+import itertools
 import json
 import os
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock
@@ -30,8 +32,22 @@ def _writing(path: Path) -> Iterator[None]:
         raise InputError(f"Cannot write {path}: {error.strerror or error}. What was there is kept.") from error
 
 
-def _digest(content: bytes) -> str:
+def digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
+
+
+def has_digest(path: Path, wanted: str | None) -> bool:
+    """Whether this is the file that was written with that hash. Line ends and a byte order mark do not count."""
+    if not path.is_file():
+        return False
+    content = path.read_bytes()
+    as_text = content.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
+    return wanted in (digest(content), digest(as_text))
+
+
+def is_adjustable(name: str) -> bool:
+    """Whether a file is only a starting point. Once edited it is the user's: neither replaced nor checked."""
+    return Path(name).suffix == ".ino" or name == "CMakeLists.txt"
 
 
 def _write_through(path: Path, content: bytes) -> None:
@@ -57,26 +73,45 @@ def write_file(path: Path, content: bytes) -> None:
 
 
 def _manifest(hidden: Path) -> dict[str, str]:
-    """The files that the tool wrote, with their hashes."""
     try:
         listed = dict(json.loads((hidden / _MANIFEST).read_bytes()))
     except (OSError, ValueError, TypeError):
         return {}
-    return {name: digest for name, digest in listed.items() if not Path(name).anchor and ".." not in Path(name).parts}
+    return {name: value for name, value in listed.items() if not Path(name).anchor and ".." not in Path(name).parts}
+
+
+def written_files(folder: Path) -> dict[str, str]:
+    """The files that the tool wrote, with their hashes."""
+    return _manifest(folder / _HIDDEN)
+
+
+def _remove(folder: Path, name: str) -> None:
+    """The file, and the folders that this leaves empty."""
+    (folder / name).unlink()
+    with suppress(OSError):
+        for parent in Path(name).parents[:-1]:
+            (folder / parent).rmdir()
+
+
+def _set_aside(path: Path) -> None:
+    names = (path.with_name(f"{path.name}.edited{count or ''}") for count in itertools.count())
+    path.rename(next(each for each in names if not each.exists()))
 
 
 def _finish(folder: Path) -> None:
     hidden = folder / _HIDDEN
     committed = hidden / "committed"
     if (committed / _MANIFEST).exists():
-        new = _manifest(committed)
-        for name, digest in _manifest(hidden).items():
-            if name not in new and (folder / name).is_file() and _digest((folder / name).read_bytes()) == digest:
-                (folder / name).unlink()
-        for name in new:
-            if (committed / name).exists():
-                (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                (committed / name).replace(folder / name)
+        old, new = _manifest(hidden), _manifest(committed)
+        for name in old.keys() - new.keys():
+            if has_digest(folder / name, old[name]):
+                _remove(folder, name)
+        for name in filter(lambda each: (committed / each).exists(), new):
+            path = folder / name
+            if path.exists() and not has_digest(path, old.get(name)) and not has_digest(path, new[name]):
+                _set_aside(path)  # it was edited after the run that committed these files was killed
+            path.parent.mkdir(parents=True, exist_ok=True)
+            (committed / name).replace(path)
         for name in FAILED_REPORTS:
             (folder / name).unlink(missing_ok=True)
         (committed / _MANIFEST).replace(hidden / _MANIFEST)
@@ -89,26 +124,45 @@ def finish_pending(folder: Path) -> None:
             _finish(folder)
 
 
-def check_free(folder: Path, names: Iterable[str]) -> None:
-    """Refuse a folder that cannot be written, or where one of these names is somebody else's file."""
+def check_writable(folder: Path) -> None:
     nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         raise InputError(f"Cannot write into {folder}: {nearest} is not a folder that you may write to.")
+
+
+def check_free(folder: Path, names: Iterable[str], known: Mapping[str, bytes] | None = None) -> list[str]:
+    """Refuse a folder where output under these names would lose a user's work, or leave older output beside it.
+
+    A file that already has its `known` new content loses nothing. Returns the adjustable files that were edited.
+    """
+    check_writable(folder)
     finish_pending(folder)
-    ours = _manifest(folder / _HIDDEN)
-    for name in names:
-        if (folder / name).is_dir() or ((folder / name).exists() and name not in ours):
+    ours, names, kept = written_files(folder), list(names), []
+    for name in dict.fromkeys([*names, *ours]):
+        path = folder / name
+        if not path.exists() or has_digest(path, ours.get(name)):
+            continue
+        if known and name in known and has_digest(path, digest(known[name])):
+            continue
+        if name not in ours or path.is_dir():
+            raise InputError(f"{path} exists, and rmpcgen did not write it: move it, or choose another folder.")
+        if not is_adjustable(name):
+            harm = "lose that edit" if name in names else "leave it beside newer code"
             raise InputError(
-                f"{folder / name} exists, and rmpcgen did not write it: move it, or choose another folder."
+                f"{path} was edited after rmpcgen wrote it, and this would {harm}: "
+                "move or delete it, or choose another folder."
             )
+        kept.append(name)
+    return kept
 
 
 def publish(folder: Path, files: Mapping[str, bytes]) -> None:
-    """Make these files the folder's output. Earlier output that is not among them goes, unless it was edited."""
-    check_free(folder, files)
-    hidden = folder / _HIDDEN
-    staged = hidden / "staged"
-    manifest = json.dumps({name: _digest(content) for name, content in files.items()}, indent=1).encode()
+    """Make these files the folder's output. Earlier output that is not among them goes."""
+    kept = check_free(folder, files, files)
+    hidden, ours = folder / _HIDDEN, written_files(folder)
+    staged, files = hidden / "staged", {name: content for name, content in files.items() if name not in kept}
+    hashes = {name: digest(content) for name, content in files.items()} | {name: ours[name] for name in kept}
+    manifest = json.dumps(hashes, indent=1).encode()
     with _writing(folder):
         hidden.mkdir(parents=True, exist_ok=True)
         with FileLock(hidden / "lock"):

@@ -2,10 +2,11 @@
 
 import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -15,9 +16,11 @@ from rmpcgen.problem import Problem
 from rmpcgen.records import Array, Progress, silent
 from rmpcgen.spec.schema import MAX_SAMPLES
 from rmpcgen.teacher.cache import cache_path, recall, remember
+from rmpcgen.teacher.cluster import connected, require_ready
 from rmpcgen.teacher.law import Labels, Teacher, join, label_batch
 
 _MEMORY = 1.5e9  # bytes for all threads together
+_SILENCE = 20  # seconds with no result, after which a cluster is checked again: workers come and go
 
 
 @dataclass(frozen=True)
@@ -45,29 +48,17 @@ def _batch_size(problem: Problem, count: int) -> int:
 
 
 @contextmanager
-def _executor(workers: Workers, problem: Problem) -> Iterator[tuple[Executor, int]]:
-    """An executor, and how many batches to keep in its hands."""
+def _executor(workers: Workers, problem: Problem) -> Iterator[tuple[Executor, int, Callable[[], None]]]:
+    """An executor, how many batches to keep in its hands, and a check that it can still do them."""
     if workers.scheduler is None:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         each = 1400 * entries(problem) + 6e7
         threads = max(1, min(workers.jobs or cores, int(_MEMORY / each)))
         with threadpool_limits(1), ThreadPoolExecutor(threads) as pool:
-            yield pool, threads
+            yield pool, threads, lambda: None
         return
-    try:
-        from distributed import Client
-    except ImportError as error:
-        raise InputError("--scheduler needs Dask: install rmpcgen with its [cluster] extra.") from error
-    try:
-        client = Client(workers.scheduler, timeout=10, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise InputError(f"No Dask scheduler answers at {workers.scheduler}: {error}") from error
-    with client:
-        try:
-            client.wait_for_workers(1, timeout=120)
-        except TimeoutError as error:
-            raise InputError(f"The Dask scheduler at {workers.scheduler} has no workers: start some.") from error
-        yield client.get_executor(pure=False), 1024
+    with connected(workers.scheduler) as client:
+        yield client.get_executor(pure=False), 1024, partial(require_ready, client)
 
 
 def label_states(
@@ -82,13 +73,16 @@ def label_states(
     done = {i: labels for i, path in enumerate(paths) if (labels := recall(path)) is not None}
     waiting = iter([i for i in range(len(batches)) if i not in done])
     if len(done) < len(batches):
-        with _executor(workers, teacher.problem) as (executor, width):
+        with _executor(workers, teacher.problem) as (executor, width, check):
             running: dict[Future[Labels], int] = {}
             while len(done) < len(batches):
                 progress(stage, min(len(done) * size, len(z) - 1), len(z))
                 for i in itertools.islice(waiting, width - len(running)):
                     running[executor.submit(label_batch, teacher, batches[i])] = i
-                for future in wait(running, return_when=FIRST_COMPLETED).done:
+                finished = wait(running, _SILENCE, FIRST_COMPLETED).done
+                if not finished or any(future.exception() for future in finished):
+                    check()
+                for future in finished:
                     i = running.pop(future)
                     done[i] = future.result()
                     remember(paths[i], done[i])

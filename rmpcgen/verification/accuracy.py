@@ -44,14 +44,24 @@ class Accuracy:
     bands: tuple[Band, ...]
 
     @property
-    def verdict(self) -> Verdict:
-        goal, met = self.goal, self.mu >= self.goal.mu
-        detail = (
-            f"mu = {self.mu:.4f} of {self.states:,} private states are within eta = {listed(goal.eta, 3)} "
-            f"({goal.mu:g} asked); at least {self.mu_at_least:.4f} with {self.confidence:.0%} confidence"
+    def met(self) -> bool:
+        return self.mu >= self.goal.mu
+
+    @property
+    def summary(self) -> str:
+        text = (
+            f"mu = {self.mu:.4f} of {self.states:,} private states are within eta = {listed(self.goal.eta, 3)} "
+            f"({self.goal.mu:g} {'asked' if self.goal.required else 'aimed at'}); "
+            f"at least {self.mu_at_least:.4f} with {self.confidence:.0%} confidence"
         )
-        detail += "" if met else f"; the worst is off by {listed(self.worst, 3)} at {listed(self.worst_state)}"
-        return Verdict("Accuracy", "tested" if met else "failed", detail, goal.required)
+        return (
+            text if self.met else f"{text}; the worst is off by {listed(self.worst, 3)} at {listed(self.worst_state)}"
+        )
+
+    @property
+    def verdict(self) -> Verdict:
+        """For a stated eta. A derived one is an aim for training, and no requirement."""
+        return Verdict("Accuracy", "tested" if self.met else "failed", self.summary)
 
 
 def errors(machine: Machine, labels: Labels) -> Array:

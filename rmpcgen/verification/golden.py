@@ -2,17 +2,19 @@
 
 import numpy as np
 
-from rmpcgen.emit.firmware import Golden
+from rmpcgen.records import Array
 from rmpcgen.runner.calls import Machine
 from rmpcgen.verification.loop import Compiled
-from rmpcgen.verification.rules import expected_net
+from rmpcgen.verification.network import expected_net
 from rmpcgen.verification.states import certified_states
 
 _CASES = 24
 
 
-def golden_vectors(host: Machine) -> Golden:
-    """The network's moves come from the reference model, and the step's from the cross-checked host build.
+def golden_vectors(host: Machine) -> Array:
+    """Rows of NAME_net's input and move, the move of a first step from there, their tolerance, and the step's status.
+
+    The network's moves come from the reference model, and the step's from the cross-checked host build.
 
     States near one of the guard's thresholds are left out, because another compiler may take the other branch there.
     """
@@ -28,4 +30,4 @@ def golden_vectors(host: Machine) -> Golden:
     keep = np.argsort((np.ptp(statuses, axis=0) > 0) | (spread.max(1) > 2e-3), kind="stable")[:_CASES]
     net, tolerance = expected_net(code, given[keep])
     tolerance = 0 * tolerance if code.fixed else 2 * tolerance + 0.2 * spread[keep] * scale
-    return Golden(given[keep], net, statuses[0, keep], frame.physical_u(moves[0, keep]), tolerance)
+    return np.column_stack([given[keep], net, frame.physical_u(moves[0, keep]), tolerance, statuses[0, keep]])

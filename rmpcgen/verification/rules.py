@@ -6,22 +6,12 @@ branch is right.
 
 import numpy as np
 
-from rmpcgen.network.integer import counts, integer_law, quantum
+from rmpcgen.network.integer import counts, integer_law
 from rmpcgen.network.pytorch import evaluate
 from rmpcgen.problem.interface import EPS
 from rmpcgen.records import Array
 from rmpcgen.runner.calls import Answer, Op
 from rmpcgen.store.record import Code
-
-
-def expected_net(code: Code, given: Array) -> tuple[Array, Array]:
-    """NAME_net at finite inputs, and how far the compiled code may lie from that."""
-    io = code.guard.interface
-    if not code.fixed:
-        return evaluate(code.network, io, given)
-    inputs, moves = quantum(io)
-    u = integer_law(code.integer, io, counts(given, inputs)).astype(np.float32) * moves
-    return u, np.zeros_like(u)
 
 
 class _Calls:
@@ -260,11 +250,23 @@ def _settings(calls: _Calls) -> dict[str, Array]:
     return rules
 
 
-def broken_rules(code: Code, before: Array, after: Array) -> tuple[list[tuple[str, Array]], int]:
-    """Each rule that is broken, with the first call that breaks it, and how many steps were clear of all thresholds."""
+def _judged(code: Code, before: Array, after: Array) -> tuple[dict[str, Array], int]:
+    """Whether each rule holds for each call, and how many steps were clear of all thresholds."""
     steps = np.isin(before["code"], [Op.STEP, Op.GUARD])
     with np.errstate(all="ignore"):
-        rules, clear = _Steps(code, before[steps], after[steps]).judge()
-        parts = (rules, before[steps]), (_settings(_Calls(code, before, after)), before)
-    broken = [(rule, calls[held.argmin()]) for each, calls in parts for rule, held in each.items() if not held.all()]
-    return broken, int(clear.sum())
+        rules = _settings(_Calls(code, before, after))
+        on_steps, clear = _Steps(code, before[steps], after[steps]).judge()
+    for rule, held in on_steps.items():
+        rules[rule] = np.ones(len(before), bool)
+        rules[rule][steps] = held
+    return rules, int(clear.sum())
+
+
+def follows_rules(code: Code, before: Array, after: Array) -> Array:
+    return np.asarray(np.all(list(_judged(code, before, after)[0].values()), axis=0))
+
+
+def broken_rules(code: Code, before: Array, after: Array) -> tuple[list[tuple[str, Array]], int]:
+    """Each rule that is broken, with the first call that breaks it, and how many steps were clear of all thresholds."""
+    rules, clear = _judged(code, before, after)
+    return [(rule, before[held.argmin()]) for rule, held in rules.items() if not held.all()], clear

@@ -1,93 +1,85 @@
-"""The proof's verdicts, what it covers, and a closed-loop attack on it."""
-
-from dataclasses import dataclass
+"""The proof's verdicts, and attacks on its promises that use the public interface alone."""
 
 import numpy as np
 
-from rmpcgen.certificate import Guard
-from rmpcgen.certificate.bounds import conversion_error
 from rmpcgen.certificate.checker import violations
-from rmpcgen.emit.source import guard_macs
-from rmpcgen.problem import Problem
 from rmpcgen.problem.describe import listed
 from rmpcgen.problem.lqr import settling_steps
 from rmpcgen.records import Array
-from rmpcgen.runner.calls import Answer, Machine
+from rmpcgen.runner.calls import Answer, Machine, Op
 from rmpcgen.store.record import Code
 from rmpcgen.verification.loop import Compiled, close_loop, mixed_plants
-from rmpcgen.verification.states import certified_states, on_edge
+from rmpcgen.verification.region import final_set, share_in_final_set
+from rmpcgen.verification.states import WILD, certified_states, on_edge
 from rmpcgen.verification.verdict import Verdict
 
-
-@dataclass(frozen=True)
-class Certified:
-    """`coverage` is the share of feasible test states, inside the hard limits, that NAME_step calls certified.
-
-    The state ends up within `final_set` of the equilibrium, in physical units.
-    """
-
-    ellipsoids: int
-    hard_ellipsoids: int
-    rate: float
-    coverage: float
-    states: int
-    final_set: Array
-    guard_macs: int
+_EMPTY = 0.5  # where more of the certified starts than this lie in the final set, reaching it says next to nothing
 
 
-def final_set(problem: Problem, guard: Guard) -> Array:
-    """The cores' extent, with the sensor error and what the integrator may add, rounded up to two digits."""
-    frame = problem.frame
-    radii = guard.core + guard.blur / 2 if guard.noisy else guard.core
-    extent = (radii[:, None] * guard.table.reaches()).max(0)
-    extent += conversion_error(problem, guard.interface)[0][: problem.n]
-    extent = 1.001 * (extent * frame.scale[: problem.n])[: frame.nx]
-    if frame.tracking:
-        extent += np.abs(frame.tracking.shift[: frame.nx]) @ frame.tracking.headroom
-    digit = 10 ** np.floor(np.log10(extent) - 1)
-    return np.asarray(np.ceil(extent / digit) * digit)
+def check_certificate(code: Code) -> list[Verdict]:
+    """The failure, if the emitted constants do not meet the conditions of the proof."""
+    broken = violations(code.problem, code.guard)
+    if code.integer and code.integer.overflows():  # a signed overflow would let a compiler do anything
+        broken.append("no sum in the integer network can overflow")
+    return [Verdict("Certificate", "failed", "these conditions do not hold: " + "; ".join(broken))] if broken else []
 
 
-def measure_certified(machine: Machine, feasible: Array) -> Certified:
-    code, table = machine.code, machine.code.guard.table
-    z = feasible[code.problem.within_limits(feasible)]
-    covered = (Compiled(machine, z)(z)[1] <= Answer.SOFTENED).sum() / max(1, len(z))
-    rate, settled = float(code.guard.rate[0]), final_set(code.problem, code.guard)
-    return Certified(len(table), table.hard, rate, float(covered), len(z), settled, guard_macs(code))
+def _convergence(code: Code) -> Verdict:
+    settled, share = listed(final_set(code.problem, code.guard), 2), share_in_final_set(code.problem, code.guard)
+    if share > _EMPTY:
+        empty = f"the final set, {settled} about rest, already holds {share:.0%} of the certified starts"
+        return Verdict("Convergence", "unknown", f"{empty}, so reaching it promises next to nothing")
+    steady = ", once the applied setpoint has arrived" if code.problem.frame.tracking else ""
+    return Verdict("Convergence", "proved", f"the state comes within {settled} of rest and stays{steady}")
 
 
-def check_certificate(problem: Problem, guard: Guard) -> list[Verdict]:
-    """The checker's conditions, put as the promises that follow from them."""
-    if broken := violations(problem, guard):
-        return [Verdict("Certificate", "failed", "these conditions do not hold: " + "; ".join(broken))]
-    arithmetic = "fixed point" if guard.interface.arithmetic.fixed else "float32"
-    settled = listed(final_set(problem, guard), 2)
-    steady = ", once the applied setpoint has arrived" if problem.frame.tracking else ""
+def promises(code: Code) -> list[Verdict]:
+    """What follows from a certificate that has passed `check_certificate`."""
+    arithmetic = "fixed point" if code.fixed else "float32"
     return [
         Verdict("Hard limits", "proved", f"from every certified state, for any network output, in {arithmetic}"),
-        Verdict("Convergence", "proved", f"the state comes within {settled} of rest and stays{steady}"),
+        _convergence(code),
         Verdict("Input limits", "proved", "u is finite and inside the hard input and rate limits, for any x"),
     ]
 
 
-def check_code(code: Code) -> list[Verdict]:
-    """A signed overflow in the network would let a compiler do anything, so the promises need the range analysis."""
-    if code.integer and code.integer.overflows():
-        return [Verdict("Certificate", "failed", "a sum in the integer network can overflow")]
-    return check_certificate(code.problem, code.guard)
-
-
-def attack(machine: Machine, runs: int = 96) -> Verdict:
-    """From the region's edge, with the network's own moves and with their opposites."""
+def attack(machine: Machine, runs: int = 96, most_steps: int = 100) -> Verdict:
+    """From the region's edge, with the network's own moves, and with the opposites of the guard's."""
     problem, table, rng = machine.code.problem, machine.code.guard.table, np.random.default_rng(0)
     starts = on_edge(problem, table, certified_states(problem, table, runs, rng))
-    rest, steps, count = problem.frame.origin[problem.frame.nx :], min(100, settling_steps(problem)), 0
-    for propose in (None, lambda given: 2 * rest - machine.net(given)):
+    frame, steps, count = problem.frame, min(most_steps, settling_steps(problem)), 0
+
+    def opposite(given: Array) -> Array:
+        z = frame.scaled_z(given[:, : frame.nz])
+        gains = table.F[(table.values(z) / table.size).argmin(1)]
+        return frame.physical_u(-(gains @ z[:, :, None])[:, :, 0])
+
+    for propose in (None, opposite):
         done = close_loop(problem, Compiled(machine, starts, propose), starts, mixed_plants(problem, runs), steps)
         certified = ~done.uncertified()[0]
         bad = (done.broken(problem) | done.uncertified()).any(0) & certified
         count += steps * int(certified.sum())
         if bad.any() or not certified.any():
-            start = listed(problem.frame.physical_z(starts[bad.argmax()]))
+            start = listed(frame.physical_z(starts[bad.argmax()]))
             return Verdict("Hostile runs", "failed", f"the run from {start} breaks a limit or leaves the region")
     return Verdict("Hostile runs", "tested", f"{count:,} compiled steps from the region's edge break no limit")
+
+
+def check_wild_inputs(machine: Machine) -> Verdict:
+    """A first call with NaN, infinite and huge samples and proposals: u must keep its limits, and the status tell."""
+    frame = machine.code.problem.frame
+    wild = np.array([(sample, move) for sample in WILD for move in WILD])
+    x, previous = np.tile(frame.origin[: frame.nx], (len(wild), 1)), frame.origin[frame.nx :].astype(np.float32)
+    x[:, 0] = wild[:, 0]
+    done = machine.call(Op.GUARD, x, machine.fresh_states(len(x)), wild[:, 1:])
+    u = done["u"].astype(float)
+    right = (frame.u_min <= u) & (u <= frame.u_max) & (frame.du_min <= u - previous) & (u - previous <= frame.du_max)
+    right = right.all(1) & ((done["code"] == Answer.BAD_INPUT) != np.isfinite(wild[:, 0]))
+    if not right.all():
+        i = right.argmin()
+        return Verdict(
+            "Input limits", "failed", f"x = {listed(x[i])} gives u = {listed(u[i])}, status {done['code'][i]}"
+        )
+    return Verdict(
+        "Input limits", "tested", f"{len(x)} wild samples and proposals leave u finite and inside its limits"
+    )

@@ -7,6 +7,8 @@ from rmpcgen.dataset import uniform
 from rmpcgen.problem import Problem
 from rmpcgen.records import Array
 
+WILD = np.nan, np.inf, -np.inf, 3e38, -1e25, 1e-42, 0.0
+
 
 def on_edge(problem: Problem, table: Table, z: Array) -> Array:
     """Each state, moved along its ray to the certified region's edge, or until its previous input is at a limit."""
@@ -41,4 +43,7 @@ def probes(problem: Problem, table: Table, count: int, rng: np.random.Generator)
         for each in given.values():
             v = rng.uniform(tracking.r_min, tracking.r_max, (len(each[1::2]), frame.nr)) - tracking.r0
             each[1::2] += np.hstack([v @ tracking.shift[: frame.nz].T, v])
+    width = given["random"].shape[1]
+    spoiled = (np.where(np.eye(width), value, given["random"][0]) for value in (np.nan, np.inf, -np.inf))
+    given["NaN and infinite"] = np.vstack(list(spoiled))
     return {kind: each.astype(np.float32).astype(float) for kind, each in given.items()}

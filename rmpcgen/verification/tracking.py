@@ -1,8 +1,11 @@
 """Setpoint changes on the compiled code. That they are safe is proved; that they arrive is only tested, here."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from rmpcgen.dataset import uniform
+from rmpcgen.problem import Problem
 from rmpcgen.problem.describe import listed
 from rmpcgen.problem.lqr import settling_steps
 from rmpcgen.records import Array
@@ -11,7 +14,8 @@ from rmpcgen.verification.loop import Compiled, Runs, close_loop, mixed_plants
 from rmpcgen.verification.states import certified_states
 from rmpcgen.verification.verdict import Verdict
 
-_OFFSET = 1e-3  # of the setpoint's range
+_OFFSET = 1e-3  # of the setpoint's range: a smaller offset, beyond the sensor's error, counts as none
+_AT_REST = 1e-5  # of that range: an output that moves less in a settling time has stopped
 _PATIENCE = 60  # settling times
 _TRAVEL = 20_000  # samples, that a run may go on for while the applied setpoint is under way
 
@@ -37,39 +41,94 @@ def led_states(machine: Machine, most: int, rng: np.random.Generator) -> Array:
     return np.asarray(z + uniform(problem, len(z), rng) * rng.uniform(0, 0.7, (len(z), 1)))
 
 
-def _short_of_goal(policy: Compiled) -> bool:
+def _yardsticks(problem: Problem) -> tuple[Array, Array]:
+    """For each tracked output: the size of its travel, and what the sensor's error can add to it."""
+    frame, tracking = problem.frame, problem.frame.tracking
+    assert tracking
+    span, sizes = tracking.r_max - tracking.r_min, np.abs(tracking.C) * frame.scale[: frame.nx]
+    return np.where(span > 0, span, sizes.sum(1)), sizes @ problem.sensor[: frame.nx]
+
+
+def _way_left(policy: Compiled) -> Array:
+    """From the applied setpoint to its goal, in physical units."""
     io, state = policy.machine.code.guard.interface, policy.state
     count = io.arithmetic.unit if io.arithmetic.fixed else 1.0
-    way = (state["r"].astype(float) + state["integral"] - state["v"]) * count
-    return bool((np.abs(way) > _OFFSET * (io.v_high - io.v_low) + io.arithmetic.unit).any())
+    return np.asarray(np.abs(state["r"].astype(float) + state["integral"] - state["v"]) * count * io.r_unit)
+
+
+@dataclass(frozen=True)
+class _Leg:
+    """How a step of the setpoint ended. The arrays are indexed by run and then by tracked output."""
+
+    parts: list[Runs]
+    offset: Array
+    short: Array  # the applied setpoint has not arrived
+    closing: Array  # the output was still closing in on the setpoint
+
+
+def _follow(policy: Compiled, z: Array, plants: Array, r: Array) -> _Leg:
+    """One settling time after another, until every output has arrived or stopped, or patience ends."""
+    problem = policy.machine.code.problem
+    frame, tracking, steps, (span, error) = (
+        problem.frame,
+        problem.frame.tracking,
+        settling_steps(problem),
+        _yardsticks(problem),
+    )
+    assert tracking
+    parts, offsets, swings = [], [], [np.zeros_like(r)]
+    policy.set_reference(r)
+    for turn in range(max(_PATIENCE, _TRAVEL // steps)):
+        parts.append(close_loop(problem, policy, z, plants, steps, measured=False))
+        z, policy.log = parts[-1].z[-1], []
+        y = frame.physical_z(parts[-1].z)[:, :, : frame.nx] @ tracking.C.T
+        offsets.append(np.abs(y.mean(0) - r))
+        swings.append(np.ptp(y, axis=0))
+        short = _way_left(policy) > _OFFSET * span + error
+        # An output that is only getting under way moves little too, but more than it did before.
+        stopped = (swings[-1] <= _AT_REST * span).all() and swings[-1].max() <= swings[-2].max()
+        if stopped or (offsets[-1] <= _OFFSET * span / 10).all() or (turn >= _PATIENCE and not short.any()):
+            break
+    closing = offsets[-1] < offsets[len(offsets) // 2] - swings[-1] - _AT_REST * span
+    return _Leg(parts, offsets[-1], short, closing & (not stopped))
+
+
+def _verdict(problem: Problem, legs: list[_Leg], runs: Runs) -> Verdict:
+    if (runs.broken(problem) | runs.uncertified()).any():
+        return Verdict("Setpoints", "failed", "a step across the whole range breaks a limit or leaves the region")
+    tracking, (span, error) = problem.frame.tracking, _yardsticks(problem)
+    assert tracking
+    offset, short, closing = (np.vstack([getattr(leg, key) for leg in legs]) for key in ("offset", "short", "closing"))
+    allowed = _OFFSET * span + error
+    remains = (offset > allowed) & tracking.headroom.any()
+    left = listed(offset.max(0), 2)
+    detail = f"{len(offset)} steps across the range, with constant plant and load, leave an offset of {left}"
+    if (short & ~closing).any():
+        return Verdict("Setpoints", "failed", f"{detail}; the applied setpoint stops short")
+    if (remains & ~closing).any():
+        promised = f"tracking.integral should leave at most {listed(allowed, 2)}"
+        return Verdict(
+            "Setpoints", "failed", f"{detail}; {promised}, and its headroom is {listed(tracking.headroom, 2)}"
+        )
+    if (short | remains).any():
+        longest = max(sum(len(part.u) for part in leg.parts) for leg in legs)
+        return Verdict("Setpoints", "unknown", f"{detail}, and are still under way after {longest:,} samples")
+    return Verdict("Setpoints", "tested", detail)
 
 
 def setpoint_runs(machine: Machine) -> tuple[Verdict, Runs]:
     """From rest to one end of the range and on to the other, for constant plants and disturbances."""
     problem = machine.code.problem
-    frame, tracking, count = problem.frame, problem.frame.tracking, 2 * min(len(problem.A), 16)
+    tracking, count = problem.frame.tracking, 2 * min(len(problem.A), 16)
     assert tracking
     z, plants = np.zeros((count, problem.n)), np.linspace(0, len(problem.A), count, endpoint=False).astype(int)
-    policy, parts, span = Compiled(machine, z), [], tracking.r_max - tracking.r_min
-    offset, broken, short, steps = np.zeros(frame.nr), False, False, settling_steps(problem)
+    policy, legs = Compiled(machine, z), []
     for leg in range(2):
-        r = np.where((np.arange(count)[:, None] + leg) % 2, tracking.r_min, tracking.r_max)
-        policy.set_reference(r)
-        for turn in range(max(_PATIENCE, _TRAVEL // steps)):
-            parts.append(close_loop(problem, policy, z, plants, steps, measured=False))
-            z, policy.log = parts[-1].z[-1], []
-            broken |= bool((parts[-1].broken(problem) | parts[-1].uncertified()).any())
-            y = frame.physical_z(parts[-1].z)[:, :, : frame.nx] @ tracking.C.T
-            still = (np.abs(y.mean(0) - r) <= _OFFSET * span / 10).all() or (np.ptp(y, axis=0) <= 1e-5 * span).all()
-            if still or (turn >= _PATIENCE and not _short_of_goal(policy)):
-                break
-        short |= _short_of_goal(policy)
-        offset = np.maximum(offset, np.abs(y.mean(0) - r).max(0))
+        legs.append(
+            _follow(policy, z, plants, np.where((np.arange(count)[:, None] + leg) % 2, tracking.r_min, tracking.r_max))
+        )
+        z = legs[-1].parts[-1].z[-1]
+    parts = [part for leg in legs for part in leg.parts]
     states = np.concatenate([each.z[:-1] for each in parts] + [z[None]])
     runs = Runs(states, np.concatenate([each.u for each in parts]), np.concatenate([each.status for each in parts]))
-    detail = f"{2 * count} steps across the range, with constant plant and load, leave an offset of {listed(offset, 2)}"
-    if broken:
-        return Verdict("Setpoints", "failed", "a step across the whole range breaks a limit or leaves the region"), runs
-    detail += f"; the applied setpoint stops short, or needs over {_TRAVEL:,} samples" * short
-    missed = short or (tracking.headroom.any() and (offset > _OFFSET * span).any())
-    return Verdict("Setpoints", "failed" if missed else "tested", detail, required=False), runs
+    return _verdict(problem, legs, runs), runs

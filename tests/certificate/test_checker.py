@@ -1,11 +1,9 @@
-import re
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import certified, example, random_spec
+from support import certified, random_spec
 
-from rmpcgen import CheckError, check
 from rmpcgen.certificate.checker import violations
 
 
@@ -56,15 +54,3 @@ def test_a_second_rate_or_a_pace_that_rounding_undoes_fails():
     assert violations(problem, replace(guard, rate=np.append(guard.rate, 2.0**28)))
     slow = np.array([1 - 2.0**-29])
     assert "by a count" in violations(problem, replace(guard, rate=slow, pace=slow + 0 * guard.pace))[0]
-
-
-def test_too_large_a_disturbance_is_refused_with_the_largest_that_works():
-    def spec(size):
-        return example("starter", disturbance={"E": [0, 1], "w_max": size})
-
-    with pytest.raises(CheckError, match="largest") as error:
-        check(spec(5.0))
-    largest = 5 * float(re.search(r"is (\S+) times", str(error.value))[1])
-    assert check(spec(largest)).feasible > 0.5
-    with pytest.raises(CheckError):
-        check(spec(1.2 * largest))

@@ -8,7 +8,7 @@ import rmpcgen
 from rmpcgen.emit.render import float_literal
 from rmpcgen.runner.calls import Answer, Op
 from rmpcgen.runner.machines import Native
-from rmpcgen.store.record import code_of, load
+from rmpcgen.store.loading import load
 from rmpcgen.target import load_target
 
 STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic", "-Wvla", "-Wdouble-promotion"]
@@ -80,10 +80,7 @@ def test_two_controllers_link_into_one_program(built, tmp_path):
 
 
 def test_input_limits_and_statuses_survive_fast_math(built):
-    stored = load(built("cruise"))
-    machine = Native(
-        code_of(stored.controller, stored.export), built("cruise"), load_target("host").using(None, "-Ofast")
-    )
+    machine = Native(load(built("cruise")).export.code, built("cruise"), load_target("host").using(None, "-Ofast"))
     x, state = np.array([[np.nan], [np.inf], [-np.inf], [3e38], [-3e38], [20.0]]), machine.fresh_states(6)
     state = machine.call(Op.SET_INPUT, state=state, u=np.full((6, 1), 1700))["state"]
     done = machine.call(Op.GUARD, x, state, np.full((6, 1), np.nan))

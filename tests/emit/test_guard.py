@@ -9,13 +9,13 @@ from support import random_spec
 import rmpcgen
 from rmpcgen.emit.source import c_files
 from rmpcgen.network import Network
-from rmpcgen.pipeline.delivery import choose_delivery, make_export
+from rmpcgen.pipeline.delivery import choose_delivery, make_code
 from rmpcgen.runner.calls import Answer, Op
 from rmpcgen.runner.machines import Native
-from rmpcgen.store.record import code_of, load
+from rmpcgen.store.loading import load
 from rmpcgen.verification.crosscheck import check_machine
 from rmpcgen.verification.loop import Compiled, close_loop, mixed_plants
-from rmpcgen.verification.safety import final_set
+from rmpcgen.verification.region import final_set
 from rmpcgen.verification.states import certified_states, on_edge
 
 
@@ -31,7 +31,7 @@ def spoiled(network, how):
 def machine_of(controller, folder, how=None, arithmetic="float", edit=lambda text: text):
     controller = replace(controller, network=spoiled(controller.network, how)) if how else controller
     delivery = choose_delivery("host", arithmetic)
-    code = code_of(controller, make_export(controller, delivery))
+    code = make_code(controller, delivery)
     for name, content in c_files(code).items():
         (folder / name).write_text(edit(content.decode().replace("nanf", '__builtin_nanf("")')))
     return Native(code, folder, delivery.target)
@@ -80,7 +80,7 @@ def test_the_promises_hold_on_random_plants(tmp_path, seed):
     for how, arithmetic in (("random", "float"), ("negative", "fixed")):
         machine = machine_of(controller, tmp_path, how, arithmetic)
         assert breaches(machine, 300, 120) == (0, 0, 0)
-        assert [each for each in check_machine(machine, machine, 1200) if each.blocks] == []
+        assert [each for each in check_machine(machine, machine, 1200) if each.failed] == []
 
 
 @pytest.mark.parametrize("arithmetic", ["float", "fixed"])

@@ -5,10 +5,10 @@ import pytest
 from support import example, random_spec
 
 import rmpcgen
-from rmpcgen.pipeline.checks import machine_for
+from rmpcgen.pipeline.opening import machine_for
 from rmpcgen.runner.calls import Answer, Op
 from rmpcgen.verification.loop import Compiled
-from rmpcgen.verification.safety import final_set
+from rmpcgen.verification.region import final_set
 from rmpcgen.verification.states import certified_states, on_edge
 
 # In one sample, full power moves this room by a tenth of the sensor's error.
@@ -69,15 +69,15 @@ def test_a_slow_plant_with_a_noisy_sensor_ends_within_a_few_errors(tmp_path):
     assert statuses == [Answer.OK] * 4
 
 
-def test_too_large_a_sensor_error_is_refused_with_the_largest_that_works():
-    with pytest.raises(rmpcgen.CheckError, match=r"is 0\.\d+ times sensor\.x_error"):
-        rmpcgen.check(ROOM | {"sensor": {"x_error": 3}})
-
-
 @pytest.mark.parametrize("arithmetic", ["float", "fixed"])
 def test_only_another_input_voids_the_bound(tmp_path, arithmetic):
     limits = {"u_min": 45, "u_max": 55, "du_max": 2, "x_max": 4}
-    spec = ROOM | {"operating_point": {"u": 50}, "limits": limits, "network": {"hidden": []}}
+    spec = ROOM | {
+        "plant": ROOM["plant"] | {"coordinates": "deviations"},
+        "operating_point": {"u": 50},
+        "limits": limits,
+        "network": {"hidden": []},
+    }
     rmpcgen.build(spec | {"training": {"samples": 200}}, tmp_path, arithmetic=arithmetic)
     machine = machine_for(tmp_path)[1]
     done = machine.call(Op.STEP, np.linspace(-2, 2, 200)[:, None], machine.fresh_states(200))

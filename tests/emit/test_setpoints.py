@@ -2,12 +2,12 @@ import itertools
 
 import numpy as np
 import pytest
-from support import example, problem_of
+from support import example, problem_of, results
 
 import rmpcgen
-from rmpcgen.pipeline.checks import machine_for
+from rmpcgen.pipeline.opening import machine_for
 from rmpcgen.runner.calls import Answer, Op
-from rmpcgen.verification.safety import final_set
+from rmpcgen.verification.region import final_set
 from rmpcgen.verification.tracking import setpoint_runs
 
 
@@ -93,3 +93,21 @@ def test_a_sample_exactly_at_rest_is_no_fresh_start(built, arithmetic):
 def test_setpoints_that_never_lead_out_of_the_region_add_no_states(tmp_path):
     quick = {"network": {"hidden": [4]}, "training": {"samples": 100, "effort": 0.02}}
     assert rmpcgen.train(scalar_spec([0.5], 0.01, **quick), tmp_path).network.hidden == [4]
+
+
+def test_an_offset_that_remains_fails_the_build_and_leaves_no_code(tmp_path):
+    spec = scalar_spec([0.5], 1, disturbance={"E": 0.1, "w_max": 1}, limits={"u_max": 0.53, "x_max": 3})
+    with pytest.raises(rmpcgen.CheckError, match=r"Setpoints failed.*offset"):
+        rmpcgen.build(spec | {"cost": {"Q": 1, "R": 30}}, tmp_path)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["report.failed.html", "report.failed.json"]
+
+
+def test_an_offset_within_the_sensors_error_is_no_failure(tmp_path):
+    report = rmpcgen.build(scalar_spec([0.9], 0.1, sensor={"x_error": 0.05}, training={"samples": 100}), tmp_path)
+    verdict = next(each for each in report.verdicts if each.name == "Setpoints")
+    assert (verdict.result, float(verdict.detail.rpartition("[")[2][:-1]) > 1e-3 * 0.2) == ("tested", True)
+
+
+def test_a_step_that_outlasts_the_test_is_not_called_a_failure(tmp_path):
+    spec = scalar_spec([1], 0, limits={"u_max": 1}, region={"x_max": 1}, tracking={"C": 1, "r_max": 30_000})
+    assert results(rmpcgen.build(spec, tmp_path).verdicts)["Setpoints"] == "unknown"

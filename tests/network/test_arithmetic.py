@@ -9,7 +9,7 @@ from rmpcgen.network.integer import whole
 from rmpcgen.network.pytorch import Law, evaluate, run
 from rmpcgen.network.quantise import Yardstick, quantise
 from rmpcgen.problem.interface import Arithmetic
-from rmpcgen.store.record import load
+from rmpcgen.store.loading import load
 
 
 @pytest.fixture(params=["paper", "cruise", "plain"])

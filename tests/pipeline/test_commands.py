@@ -40,16 +40,6 @@ def test_every_example_passes_check(tmp_path, name):
     assert (code, "robustly stabilisable" in output) == (0, True)
 
 
-def test_check_gives_the_share_of_the_ranges_that_would_work(tmp_path):
-    # x+ = a x + u: one gain serves |a - 2| < 1, which is half of this range.
-    plant = {"time": "discrete", "A": "a", "B": 1, "parameters": {"a": [0, 4]}}
-    spec = {"name": "a", "plant": plant, "cost": {"Q": 1, "R": 1}, "region": {"x_max": 1}}
-    code, output = command("check", written(tmp_path, spec))
-    assert code == 1
-    assert "not robustly stabilisable" in output
-    assert "at 49% of its ranges" in output
-
-
 def test_check_names_the_limit_that_binds():
     found = rmpcgen.check(example("starter", region={"x_max": [1, 6]}))
     assert found.feasible < 0.5
@@ -118,7 +108,26 @@ def test_simulate_compares_five_controllers(copy):
     assert max(abs(float(row["angle"])) for row in rows if row["step"] == "59") < 0.02
     scores = json.loads((folder / "simulation" / "simulation.json").read_text())
     assert scores[0]["mean_ratio"] == pytest.approx(1, abs=0.03)
-    assert command("simulate", folder, "--x0", "1,2,3")[0] == 2
+
+
+@pytest.mark.parametrize(
+    "given",
+    ["--x0 1,2,3", "--x0 0.1,0,0.2,0", "--x0 0.1 --x0 0.2", "--x0 1,0,0 --x0 1", "--x0 1 --x0 0,1 0", "--x0 0,5;1"],
+)
+def test_starts_are_never_regrouped(built, tmp_path, given):
+    assert command("simulate", built("motor"), "--out", tmp_path, *given.split())[0] == 2
+
+
+def test_each_x0_is_one_start_where_two_would_make_a_state_and_an_input(built, tmp_path):
+    assert command("simulate", built("cruise"), "--x0", 18, "--x0", 22, "--steps", 1, "--out", tmp_path)[0] == 0
+    rows = csv.DictReader((tmp_path / "simulation.csv").read_text().splitlines())
+    assert {float(row["speed"]) for row in rows} == {18, 22}
+
+
+def test_a_derived_eta_that_is_missed_is_a_note_and_no_failure(tmp_path):
+    spec = quick("antenna", (1,), training={"samples": 100, "effort": 0.01})
+    code, output = command("train", written(tmp_path, spec), "--out", tmp_path / "out")
+    assert (code, "failed" in output, "falls short of the derived eta" in output) == (0, False, True)
 
 
 def test_simulate_follows_a_reference(built):

@@ -6,11 +6,12 @@ from scipy.linalg import expm
 from support import quick
 
 import rmpcgen
-from rmpcgen.pipeline.checks import machine_for
+from rmpcgen.pipeline.opening import machine_for
 from rmpcgen.runner.calls import Answer, Op
 
 
 def drive(folder, A, B, dt, x, steps, r=None, load=0.0, delay=False, noise=0.0):
+    """A and B act on x and u themselves, as physics is written."""
     machine, n = machine_for(folder)[1], len(A)
     origin, rng = machine.code.problem.frame.origin, np.random.default_rng(0)
     sampled = expm(dt * np.block([[np.array(A), np.array(B)], [np.zeros((1, n + 1))]]))[:n]
@@ -20,7 +21,7 @@ def drive(folder, A, B, dt, x, steps, r=None, load=0.0, delay=False, noise=0.0):
     for _ in range(steps):
         done = machine.call(Op.STEP, np.array([x]) + noise * rng.choice([-1, 1], n), state)
         state, u = done["state"], done["u"][0].astype(float)
-        x, applied = origin[:n] + sampled @ (np.r_[x, applied if delay else u] - origin) + load, u
+        x, applied = sampled @ np.r_[x, applied if delay else u] + load, u
         rows.append([*x, *u, done["code"][0]])
     return np.array(rows).T
 
@@ -37,7 +38,9 @@ def test_the_servo_crosses_its_range_within_the_torque_limit(built, JL):
 
 
 @pytest.mark.parametrize("arithmetic", ["float", "fixed"])
-@pytest.mark.parametrize(("m", "b", "start", "r", "slope"), [(950, 65, 25, 15, 1), (1350, 35, 14.5, 25, -1)])
+@pytest.mark.parametrize(
+    ("m", "b", "start", "r", "slope"), [(900, 60, 25, 15, 1), (900, 60, 15, 25, -1), (1400, 40, 14.5, 25, -1)]
+)
 def test_the_car_holds_its_speed_on_a_slope(built, arithmetic, m, b, start, r, slope):
     speed, force, status = drive(
         built("cruise", arithmetic), [[-b / m]], [[1 / m]], 0.1, [start], 1500, r, 0.01 * slope

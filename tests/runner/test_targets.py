@@ -1,9 +1,12 @@
 import shutil
 
 import pytest
-from support import ROOT, needs, sh
+from support import ROOT, edit, needs, sh
 
 import rmpcgen
+from rmpcgen.emit.source import c_files
+from rmpcgen.pipeline.opening import machine_for
+from rmpcgen.runner.machines import Cuda
 from rmpcgen.target import load_target
 
 
@@ -53,6 +56,21 @@ def test_the_cuda_source_agrees_and_a_spoiled_kernel_does_not(built, tmp_path):
         kernels.write_text(kernels.read_text().replace("z + row * CRUISE_NET_NX", "z"))
         with pytest.raises(rmpcgen.CheckError, match="Network on random states"):
             rmpcgen.crosscheck(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("error", "driver", "said"),
+    [(100, 1, "there is no GPU"), (35, 0, "no CUDA driver"), (35, 1, "CUDA reports error 35")],
+)
+def test_a_cuda_error_is_not_taken_for_a_missing_gpu(built, tmp_path, error, driver, said):
+    runtime = shutil.copytree(ROOT / "targets" / "cuda", tmp_path / "cuda") / "cpu" / "cuda_runtime.h"
+    edit(runtime, r"cudaErrorNoDevice = 100", f"cudaErrorNoDevice = 100, given = {error}")
+    edit(runtime, r"\*count = 1, cudaSuccess", "*count = 0, given")
+    edit(runtime, r"\*version = 1", f"*version = {driver}")
+    host = machine_for(built("table"))[1]
+    for name, content in c_files(host.code, cuda=True).items():
+        (tmp_path / name).write_bytes(content)
+    assert said in Cuda(host.code, tmp_path, load_target(str(tmp_path / "cuda")), host, on_cpu=True).obstacle
 
 
 def test_a_target_is_a_folder_and_a_missing_tool_is_named(built, tmp_path):

@@ -63,8 +63,26 @@ def test_a_full_disk_keeps_the_old_output(tmp_path, monkeypatch):
 
 
 def test_files_that_are_not_ours_are_neither_replaced_nor_removed(tmp_path):
-    (prepared(tmp_path) / "gone.cu").write_bytes(b"edited")
     with pytest.raises(InputError, match="did not write it"):
-        publish(tmp_path, {"notes.txt": b"ours"})
+        publish(prepared(tmp_path), {"notes.txt": b"ours"})
     publish(tmp_path, NEW)
-    assert contents(tmp_path) == NEW | THEIRS | {"gone.cu": b"edited"}
+    assert contents(tmp_path) == NEW | THEIRS
+
+
+@pytest.mark.parametrize(("name", "harm"), [("a.c", "lose that edit"), ("gone.cu", "beside newer code")])
+def test_an_edited_file_is_neither_lost_nor_left_beside_new_output(tmp_path, name, harm):
+    (prepared(tmp_path) / name).write_bytes(b"edited")
+    with pytest.raises(InputError, match=f"{name} was edited.*{harm}"):
+        publish(tmp_path, NEW)
+    assert contents(tmp_path) == OLD | THEIRS | {name: b"edited"}
+
+
+def test_an_edit_after_a_kill_is_set_aside(tmp_path):
+    for after in itertools.count():
+        out = prepared(tmp_path / str(after))
+        publish_and_die(out, after)
+        if (out / ".rmpcgen" / "committed").exists():
+            break
+    (out / "a.h").write_bytes(b"edited")
+    finish_pending(out)
+    assert contents(out) == NEW | THEIRS | {"a.h.edited": b"edited"}

@@ -1,8 +1,13 @@
+import subprocess
+import sys
+from contextlib import ExitStack
+
 import numpy as np
 import pytest
-from distributed import LocalCluster
+from distributed import Client, LocalCluster
 from support import example, problem_of
 
+from rmpcgen import InputError
 from rmpcgen.dataset import uniform
 from rmpcgen.teacher import Workers, label_states, prepare, workers
 
@@ -46,3 +51,24 @@ def test_a_cluster_survives_a_killed_worker(job):
         remote = job("remote", Workers(scheduler=cluster.scheduler_address), kill_one)
     assert killed
     np.testing.assert_array_equal(remote, job("local", Workers()))
+
+
+@pytest.mark.parametrize("lacking", ["scheduler", "worker"])
+def test_a_cluster_without_rmpcgen_is_an_error(job, tmp_path, lacking):
+    def start(role, *options):
+        hide = "sys.modules['rmpcgen'] = None;" if role == lacking else ""
+        script = f"import sys; {hide} from distributed.cli.dask_{role} import main; main()"
+        common = "--scheduler-file", tmp_path / "address.json", "--host", "127.0.0.1", "--no-dashboard"
+        process = subprocess.Popen(
+            [sys.executable, "-c", script, *common, "--dashboard-address", "127.0.0.1:0", *options], cwd=tmp_path
+        )
+        stack.callback(process.wait)
+        stack.callback(process.kill)
+
+    with ExitStack() as stack:
+        start("scheduler", "--port", "0")
+        start("worker", "--no-nanny", "--nthreads", "1")
+        with Client(scheduler_file=str(tmp_path / "address.json"), set_as_default=False) as client:
+            address = client.scheduler.address
+        with pytest.raises(InputError, match=f"Dask {lacking} at .* cannot import rmpcgen"):
+            job("remote", Workers(scheduler=address))

@@ -1,13 +1,15 @@
 import json
-import re
 from xml.etree import ElementTree
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from scipy.stats import binom
+from support import edit, edit_stored
 
 import rmpcgen
+from rmpcgen.pipeline.opening import machine_for
 from rmpcgen.verification.accuracy import lower_bound
 from rmpcgen.verification.complexity import region_bound
 
@@ -16,13 +18,9 @@ def failures(folder):
     with pytest.raises(rmpcgen.CheckError):
         rmpcgen.crosscheck(folder, junit_file=folder / "junit.xml")
     cases = ElementTree.parse(folder / "junit.xml").iter("testcase")
-    return {case.get("name") for case in cases if case.find("failure") is not None}
-
-
-def edit(path, old, new):
-    text, count = re.subn(old, new, path.read_text(), count=1)
-    assert count
-    path.write_text(text)
+    failed = {case.get("name"): case.find("failure") for case in cases if case.find("failure") is not None}
+    assert all(each.text.startswith(each.get("message")) for each in failed.values())
+    return set(failed)
 
 
 @pytest.mark.parametrize("table", ["WEIGHTS_1", "BIASES_0", "L", "GAIN", "DELTA", "LIMIT_HIGH", "PACE"])
@@ -41,6 +39,9 @@ def test_the_least_change_of_one_constant_fails(copy, table):
         ("motor", r"i < 3; i\+\+\) guess", "i < 1; i++) guess", "Network on random states"),
         ("motor", r"if \(is_safe\(s, y, &at\)\)", "if (1)", "Guarded steps"),
         ("motor", r"if \(is_safe\(s, y, &at\)\)", "if (0)", "Guarded steps"),
+        ("motor", r"if \(!\(AT\(LIMIT_LOW.*", "(void)value;", "Guarded steps"),
+        ("motor", r" && value <= AT\(LIMIT_HIGH\[i\]\)", "", "Guarded steps"),
+        ("motor", r"s->budget = TIGHT", "", "Guarded steps"),
         ("motor", "return paced", "return budget", "Guarded steps"),
         ("motor", r"if \(!all_finite\(x, NX\)\) return coast\(s, u\);", "", "Guarded steps"),
         ("cruise", r"!moves \|\| has_room\(s, x\)", "1", "Guarded steps"),
@@ -54,7 +55,7 @@ def test_the_least_change_of_one_constant_fails(copy, table):
 )
 def test_spoiled_logic_fails(copy, name, old, new, check):
     folder = copy(name)
-    edit(next(folder.glob("*.c")), old, new)
+    edit(min(folder.glob("*.c")), old, new)
     assert check in failures(folder)
 
 
@@ -64,27 +65,34 @@ def test_a_spoiled_onnx_file_fails(copy):
     weights = max(model.graph.initializer, key=lambda each: len(each.raw_data))
     weights.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(weights) * 1.01, weights.name))
     onnx.save(model, folder / "motor.onnx")
-    assert failures(folder) == {"ONNX"}
-
-
-@pytest.mark.parametrize("part", ["controller", "export"])
-def test_verify_rejects_a_spoiled_certificate(copy, part):
-    path = copy("motor") / "controller.json"
-    data = json.loads(path.read_text())
-    data[part]["guard"]["table"]["F"]["values"][0] *= -1
-    path.write_text(json.dumps(data))
-    with pytest.raises(rmpcgen.CheckError, match="Certificate failed"):
-        rmpcgen.verify(path.parent)
+    assert failures(folder) == {"Files", "ONNX"}
 
 
 def test_verify_rejects_an_integer_network_that_can_overflow(copy):
-    path = copy("paper", "fixed") / "controller.json"
-    data = json.loads(path.read_text())
-    integer = data["export"]["integer"]
-    integer["layers"][0]["bias"]["values"][0] = 2 ** (2 * integer["front"]["word"] - 1) - 1
-    path.write_text(json.dumps(data))
+    def spoil(data):
+        integer = data["export"]["integer_network"]
+        integer["layers"][0]["bias"][0] = 2 ** (2 * integer["word"] - 1) - 1
+
+    edit_stored(folder := copy("paper", "fixed"), spoil)
     with pytest.raises(rmpcgen.CheckError, match="can overflow"):
-        rmpcgen.verify(path.parent)
+        rmpcgen.verify(folder)
+
+
+@pytest.mark.parametrize("name", ["cruise", "plain"])
+def test_the_onnx_graph_treats_nan_and_infinity_as_the_c_does(built, name):
+    machine = machine_for(built(name))[1]
+    frame = machine.code.problem.frame
+    ordinary = frame.net_input(np.full((1, frame.nz), 0.1))
+    rows = np.vstack([np.where(np.eye(ordinary.size), value, ordinary) for value in (np.nan, np.inf, -np.inf)])
+    session = onnxruntime.InferenceSession(next(built(name).glob("*.onnx")))
+    found = session.run(["u"], {"z": np.vstack([rows, ordinary]).astype("f4")})[0]
+    assert (found[:-1] == machine.net(rows)).all()
+    assert (found[:-1] == frame.origin[frame.nx :]).all()
+    assert (found[-1] != found[0]).any()
+
+
+def test_with_no_network_no_check_of_it_is_listed(built):
+    assert [each.name for each in rmpcgen.crosscheck(built("table")) if each.name.startswith(("Network", "ONNX"))] == []
 
 
 def test_verify_repeats_the_builds_figures_with_no_solver(built, monkeypatch):

@@ -7,7 +7,7 @@
 #define __global__
 #define __device__
 
-enum cudaError_t { cudaSuccess = 0, cudaErrorInvalidValue = 1, cudaErrorMemoryAllocation = 2 };
+enum cudaError_t { cudaSuccess = 0, cudaErrorInvalidValue = 1, cudaErrorMemoryAllocation = 2, cudaErrorNoDevice = 100 };
 enum cudaMemcpyKind { cudaMemcpyHostToDevice = 1, cudaMemcpyDeviceToHost = 2 };
 typedef struct CUstream_st *cudaStream_t;
 
@@ -18,6 +18,7 @@ struct dim3 {
 static thread_local dim3 blockIdx, threadIdx, blockDim, gridDim;
 
 inline cudaError_t cudaGetDeviceCount(int *count) { return *count = 1, cudaSuccess; }
+inline cudaError_t cudaDriverGetVersion(int *version) { return *version = 1, cudaSuccess; }
 inline const char *cudaGetErrorString(cudaError_t) { return "out of memory"; }
 inline cudaError_t cudaMalloc(void **to, size_t bytes) { return (*to = malloc(bytes)) ? cudaSuccess : cudaErrorMemoryAllocation; }
 inline cudaError_t cudaFree(void *memory) { return free(memory), cudaSuccess; }

@@ -1,0 +1,196 @@
+"""From controller.json to a controller. The problem is assembled from the spec again, and the guard from the sets."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import TypeAdapter, ValidationError
+
+from rmpcgen.certificate import Guard, Table
+from rmpcgen.certificate.guard import SLACK_FOR, make_guard, surviving
+from rmpcgen.dataset import Layout
+from rmpcgen.errors import CheckError, InputError
+from rmpcgen.goal import Goal, stated_goal
+from rmpcgen.network import Anchor, Dense, Gain, Network, Polar
+from rmpcgen.network.integer import Front, IntegerLayer, IntegerNetwork
+from rmpcgen.network.quantise import Yardstick
+from rmpcgen.problem import Choices, Problem
+from rmpcgen.problem.assemble import assemble
+from rmpcgen.problem.interface import make_interface
+from rmpcgen.records import Array
+from rmpcgen.spec import Spec, parse_spec, read_text
+from rmpcgen.store import schema
+from rmpcgen.store.folder import finish_pending, written_files
+from rmpcgen.store.migration import from_format_1
+from rmpcgen.store.record import FILE, Code, Controller, Export, Stored
+from rmpcgen.store.saving import Constants
+from rmpcgen.target import load_target
+from rmpcgen.teacher import Labels, Status
+from rmpcgen.training.learn import History
+from rmpcgen.training.search import Trial
+from rmpcgen.version import VERSION
+
+
+def _shaped(what: str, values: Any, *shape: int, dtype: type = float) -> Array:
+    array: Array = np.array(values, dtype)
+    if array.shape != shape:
+        raise ValueError(f"{what} has the shape {array.shape}, and the spec calls for {shape}")
+    return array
+
+
+def _problem(document: schema.Document, spec: Spec) -> Problem:
+    scale, setpoints = np.array(document.scale), document.setpoints
+    if (np.frexp(scale)[0] != 0.5).any():
+        raise ValueError("a scale is no power of two")
+    vertices = None if document.vertices is None else np.array(document.vertices)
+    if not setpoints:
+        return assemble(spec, Choices(scale, vertices, None, None, None))
+    rest, headroom = np.array(setpoints.rest), np.array(setpoints.headroom)
+    return assemble(spec, Choices(scale, vertices, rest, headroom, setpoints.integral_gain))
+
+
+def _guard(sets: list[schema.Ellipsoid], problem: Problem, spec: Spec) -> Guard:
+    """Every stored set must hold for the spec. None is dropped in silence."""
+    sets, count, n, io = sorted(sets, key=lambda each: each.soft), len(sets), problem.n, make_interface(problem.frame)
+    table = Table(
+        L=_shaped("sets.L", [each.L for each in sets], count, n, n),
+        F=_shaped("sets.F", [each.F for each in sets], count, problem.m, n),
+        size=np.array([each.size for each in sets]),
+        hard=sum(not each.soft for each in sets),
+    )
+    if not (holds := surviving(problem, table, io)).all():
+        raise CheckError(
+            f"Set {holds.argmin()} of {FILE} is not invariant inside the limits of the spec that is stored with it: "
+            "restore that file, or build again."
+        )
+    return make_guard(problem, table, io, SLACK_FOR[spec.network.objective])
+
+
+def _network(stored: schema.Network | None, n: int, m: int) -> Network:
+    if not stored:
+        return Network()
+    before: tuple[Dense, Polar] | tuple[()] = ()
+    if direction := stored.direction:
+        whitening = _shaped("network.direction.whitening", direction.whitening, n, n, dtype=np.float32)
+        before = Dense(whitening, np.zeros(0, np.float32), False), Polar(n, np.array(direction.knee_and_longest, "f4"))
+    hidden = [len(each.bias) for each in stored.layers[:-1]]
+    widths = [before[1].width, *hidden, m * n] if before else [n, *hidden, m]
+    layers = [
+        Dense(
+            _shaped(f"network.layers[{i}].weight", each.weight, widths[i], widths[i + 1], dtype=np.float32),
+            _shaped(f"network.layers[{i}].bias", each.bias, widths[i + 1], dtype=np.float32),
+            relu=i < len(hidden),
+        )
+        for i, each in enumerate(stored.layers)
+    ]
+    return Network((*before, *layers, Gain(m, n) if before else Anchor(m)))
+
+
+def _test_labels(stored: schema.TestLabels, n: int, m: int) -> Labels:
+    count = len(stored.z)
+    softened = _shaped("labels.softened", stored.softened, count, dtype=bool)
+    return Labels(
+        z=_shaped("labels.z", stored.z, count, n),
+        status=np.where(softened, Status.SOFTENED, Status.OPTIMAL).astype(np.int8),
+        gamma=_shaped("labels.gamma", stored.gamma, count),
+        u=_shaped("labels.u", stored.u, count, m),
+        beta=_shaped("labels.beta", stored.beta, count),
+        limited=_shaped("labels.limited", stored.limited, count, dtype=bool),
+    )
+
+
+def _yardstick(stored: schema.RoundingLabels, n: int, m: int) -> Yardstick:
+    z, u = _shaped("rounding.z", stored.z, len(stored.z), n), _shaped("rounding.u", stored.u, len(stored.z), m)
+    return Yardstick(z, u, _shaped("rounding.allowed", stored.allowed, m), stored.share)
+
+
+def _controller(document: schema.Document, path: Path) -> Controller:
+    source, training, labels = parse_spec(document.spec, path), document.training, document.labels
+    problem = _problem(document, source.spec)
+    n, m, goal = problem.n, problem.m, stated_goal(source.spec, problem.m)
+    if training.eta and not goal:
+        goal = Goal(
+            _shaped("training.eta", training.eta.values, m), source.spec.accuracy.mu, False, training.eta.origin
+        )
+    if bool(document.network) != bool(labels.rounding):
+        raise ValueError("network and labels.rounding go together")
+    trials = tuple(Trial(each.hidden, np.inf if each.miss is None else each.miss) for each in training.trials)
+    return Controller(
+        source=source,
+        seed=training.seed,
+        problem=problem,
+        guard=_guard(document.sets, problem, source.spec),
+        network=_network(document.network, n, m),
+        yardstick=_yardstick(labels.rounding, n, m) if labels.rounding else None,
+        goal=goal,
+        history=History(trials, training.ridge_penalty, training.added_labels, training.ringing),
+        layouts=tuple(
+            Layout(**each.model_dump(exclude={"steps"}), steps=np.array(each.steps)) for each in training.datasets
+        ),
+        private=_test_labels(labels.private, n, m),
+        fresh=_test_labels(labels.fresh, n, m),
+    )
+
+
+def _integer_network(stored: schema.IntegerNetwork, network: Network, n: int) -> IntegerNetwork:
+    matrix = _shaped("integer_network.input_matrix", stored.input_matrix, n, n, dtype=np.int64)
+    front = Front(stored.word, matrix, stored.input_shift, bool(network.polar), np.array(stored.knee_and_longest, "i8"))
+    layers = tuple(
+        IntegerLayer(
+            _shaped("an integer layer's weight", each.weight, *dense.weight.shape, dtype=np.int64),
+            _shaped("an integer layer's bias", each.bias, dense.width, dtype=np.int64),
+            each.shift,
+            each.top,
+        )
+        for each, dense in zip(stored.layers, network.core, strict=True)
+    )
+    return IntegerNetwork(front, layers, stored.output_shift)
+
+
+def _export(stored: schema.Export, controller: Controller) -> Export:
+    problem, network, guard = controller.problem, controller.network, controller.guard
+    if stored.version == VERSION:
+        constants = TypeAdapter(Constants).validate_python(stored.constants)
+    else:
+        io = make_interface(problem.frame, stored.arithmetic == "fixed")
+        constants = Constants(
+            make_guard(problem, guard.table, io, guard.slack[0]), load_target("host").kernel, np.zeros(0)
+        )
+    integer = _integer_network(stored.integer_network, network, problem.n) if stored.integer_network else None
+    code = Code(
+        controller.name,
+        controller.source.digest,
+        stored.version,
+        problem,
+        network,
+        constants.guard,
+        integer,
+        constants.kernel,
+    )
+    if bool(integer) != bool(code.fixed and network.operations):
+        raise ValueError("export.integer_network does not go with the arithmetic")
+    return Export(stored.target, code, constants.golden, stored.files)
+
+
+def load(folder: Path) -> Stored:
+    finish_pending(folder)
+    path = folder / FILE
+    if not path.is_file():
+        raise InputError(f"{folder} holds no {FILE}: give the folder that `rmpcgen build` or `train` wrote.")
+    try:
+        data = json.loads(read_text(path))
+        if data["format"] > schema.FORMAT:
+            raise InputError(
+                f"{path} has format {data['format']}, and this version reads up to {schema.FORMAT}: upgrade rmpcgen."
+            )
+        if data["format"] == 1:
+            data = from_format_1(data, written_files(folder))
+        document = schema.Document.model_validate(data)
+        with np.errstate(all="ignore"):
+            controller = _controller(document, path)
+        return Stored(controller, _export(document.export, controller) if document.export else None)
+    except (ValueError, LookupError, TypeError, OverflowError) as error:
+        first = error.errors()[0] if isinstance(error, ValidationError) else None
+        cause = f"{'.'.join(map(str, first['loc']))}: {first['msg']}" if first else f"{type(error).__name__}: {error}"
+        raise InputError(f"{path} is damaged ({cause}): restore it, or build again.") from error

@@ -1,0 +1,133 @@
+"""From a controller to controller.json."""
+
+import math
+from dataclasses import asdict, dataclass
+
+import numpy as np
+from pydantic import TypeAdapter
+
+from rmpcgen.certificate import Guard, Table
+from rmpcgen.network import Network
+from rmpcgen.network.integer import IntegerNetwork
+from rmpcgen.records import Array
+from rmpcgen.store import schema
+from rmpcgen.store.record import Controller, Export
+from rmpcgen.target import Kernel
+from rmpcgen.teacher import Labels, Status
+
+
+@dataclass(frozen=True)
+class Constants:
+    """What this version renders its files from, beyond the primary data.
+
+    They follow from that data, but their last bits depend on the machine's linear algebra. So they are kept.
+    """
+
+    guard: Guard
+    kernel: Kernel
+    golden: Array
+
+
+def _sets(table: Table) -> list[schema.Ellipsoid]:
+    return [
+        schema.Ellipsoid(kind="ellipsoid", L=L.tolist(), F=F.tolist(), size=size, soft=k >= table.hard)
+        for k, (L, F, size) in enumerate(zip(table.L, table.F, table.size, strict=True))
+    ]
+
+
+def _network(network: Network) -> schema.Network | None:
+    if not network.operations:
+        return None
+    direction = None
+    if polar := network.polar:
+        direction = schema.Direction(whitening=network.layers[0].weight.tolist(), knee_and_longest=polar.shape.tolist())
+    layers = [schema.Layer(weight=each.weight.tolist(), bias=each.bias.tolist()) for each in network.core]
+    return schema.Network(direction=direction, layers=layers)
+
+
+def _test_labels(labels: Labels) -> schema.TestLabels:
+    return schema.TestLabels(
+        z=labels.z.tolist(),
+        u=labels.u.tolist(),
+        gamma=labels.gamma.tolist(),
+        beta=labels.beta.tolist(),
+        softened=(labels.status == Status.SOFTENED).tolist(),
+        limited=labels.limited.tolist(),
+    )
+
+
+def _labels(controller: Controller) -> schema.Labels:
+    rounding = None
+    if given := controller.yardstick:
+        rounding = schema.RoundingLabels(
+            z=given.z.tolist(), u=given.u.tolist(), allowed=given.allowed.tolist(), share=given.share
+        )
+    return schema.Labels(
+        private=_test_labels(controller.private), fresh=_test_labels(controller.fresh), rounding=rounding
+    )
+
+
+def _training(controller: Controller) -> schema.Training:
+    goal, history = controller.goal, controller.history
+    return schema.Training(
+        seed=controller.seed,
+        eta=schema.Eta(values=goal.eta.tolist(), origin=goal.origin) if goal else None,
+        datasets=[schema.Drawn(**asdict(each) | {"steps": each.steps.tolist()}) for each in controller.layouts],
+        trials=[
+            schema.Trial(hidden=each.hidden, miss=each.miss if math.isfinite(each.miss) else None)
+            for each in history.trials
+        ],
+        ridge_penalty=history.penalty,
+        added_labels=history.added_labels,
+        ringing=history.ringing,
+    )
+
+
+def _integer_network(integer: IntegerNetwork) -> schema.IntegerNetwork:
+    return schema.IntegerNetwork.model_validate(
+        {
+            "word": integer.front.word,
+            "input_matrix": integer.front.matrix.tolist(),
+            "input_shift": integer.front.shift,
+            "knee_and_longest": integer.front.shape.tolist(),
+            "layers": [
+                {"weight": each.weight.tolist(), "bias": each.bias.tolist(), "shift": each.shift, "top": each.top}
+                for each in integer.layers
+            ],
+            "output_shift": integer.shift,
+        }
+    )
+
+
+def _export(export: Export) -> schema.Export:
+    code = export.code
+    constants = TypeAdapter(Constants).dump_python(Constants(code.guard, code.kernel, export.golden), mode="json")
+    return schema.Export(
+        version=code.version,
+        target=export.target,
+        arithmetic="fixed" if code.fixed else "float",
+        files=export.files,
+        integer_network=_integer_network(code.integer) if code.integer else None,
+        constants=None if code.foreign else constants,
+    )
+
+
+def dump(controller: Controller, export: Export | None) -> bytes:
+    problem, setpoints = controller.problem, None
+    if tracking := problem.frame.tracking:
+        setpoints = schema.Setpoints(
+            rest=tracking.shift.tolist(), headroom=tracking.headroom.tolist(), integral_gain=tracking.integral_gain
+        )
+    document = schema.Document(
+        format=2,
+        spec=controller.source.text,
+        scale=problem.frame.scale.tolist(),
+        setpoints=setpoints,
+        vertices=None if problem.vertices is None else np.asarray(problem.vertices).tolist(),
+        sets=_sets(controller.guard.table),
+        network=_network(controller.network),
+        labels=_labels(controller),
+        training=_training(controller),
+        export=_export(export) if export else None,
+    )
+    return document.model_dump_json().encode() + b"\n"

@@ -1,0 +1,149 @@
+"""Format 2 of controller.json. docs/format.md describes it.
+
+It holds primary data alone: what the user wrote, and what a solver or training found. These classes are the format, and
+name no record of the program. A released format never changes: a new one gets its own schema, and a migration.
+"""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+FORMAT = 2
+
+Vector = list[float]
+Matrix = list[Vector]
+
+
+class Part(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Setpoints(Part):
+    rest: Matrix  # from r - r0 to the equilibrium's states and inputs, in physical units
+    headroom: Vector
+    integral_gain: float
+
+
+class Ellipsoid(Part):
+    """|L z| <= size, with the gain u = F z. In a `soft` one, soft limits may give way."""
+
+    kind: Literal["ellipsoid"]
+    L: Matrix
+    F: Matrix
+    size: float
+    soft: bool
+
+
+class Layer(Part):
+    """h @ weight + bias. A ReLU follows every layer but the last."""
+
+    weight: Matrix
+    bias: Vector
+
+
+class Direction(Part):
+    """The layers read the direction and length of z @ whitening, and give a gain."""
+
+    whitening: Matrix
+    knee_and_longest: Vector  # empty where the law is homogeneous
+
+
+class Network(Part):
+    direction: Direction | None  # None where the layers read z, and give the move
+    layers: Annotated[list[Layer], Field(min_length=1)]
+
+
+class TestLabels(Part):
+    """Feasible states with the teacher's solution."""
+
+    z: Annotated[Matrix, Field(min_length=1)]
+    u: Matrix
+    gamma: Vector
+    beta: Vector
+    softened: list[bool]
+    limited: list[bool]
+
+
+class RoundingLabels(Part):
+    """An integer network is fine enough if, at a `share` of the states z, its move is within `allowed` of u."""
+
+    z: Annotated[Matrix, Field(min_length=1)]
+    u: Matrix
+    allowed: Vector
+    share: Annotated[float, Field(ge=0, le=1)]
+
+
+class Labels(Part):
+    private: TestLabels
+    fresh: TestLabels
+    rounding: RoundingLabels | None
+
+
+class Eta(Part):
+    values: Vector
+    origin: str
+
+
+class Drawn(Part):
+    name: str
+    kind: str
+    drawn: Annotated[int, Field(ge=1)]
+    feasible: int
+    failed: int
+    density: float
+    steps: Vector
+
+
+class Trial(Part):
+    hidden: list[int]
+    miss: float | None  # None where training diverged
+
+
+class Training(Part):
+    seed: int
+    eta: Eta | None  # None where the network does not imitate the teacher
+    datasets: Annotated[list[Drawn], Field(min_length=1)]
+    trials: list[Trial]
+    ridge_penalty: float
+    added_labels: int
+    ringing: float
+
+
+class IntegerLayer(Part):
+    weight: list[list[int]]
+    bias: list[int]
+    shift: Annotated[int, Field(ge=0, le=62)]
+    top: int | None
+
+
+class IntegerNetwork(Part):
+    word: Literal[16, 32]
+    input_matrix: list[list[int]]
+    input_shift: Annotated[int, Field(ge=0, le=62)]
+    knee_and_longest: list[int]
+    layers: Annotated[list[IntegerLayer], Field(min_length=1)]
+    output_shift: int
+
+
+class Export(Part):
+    """The code beside the file. `constants` is no part of the format: only `version` itself reads it."""
+
+    version: str
+    target: str
+    arithmetic: Literal["float", "fixed"]
+    files: dict[str, str]  # the SHA-256 of each emitted file
+    integer_network: IntegerNetwork | None
+    constants: dict[str, Any] | None
+
+
+class Document(Part):
+    format: Literal[2]
+    spec: str
+    scale: Vector
+    setpoints: Setpoints | None
+    vertices: list[Matrix] | None
+    sets: Annotated[list[Ellipsoid], Field(min_length=1)]
+    network: Network | None
+    labels: Labels
+    training: Training
+    export: Export | None

@@ -1,0 +1,105 @@
+"""What the proof covers, in the user's terms: the certified part of the region, and the set where the state ends up."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rmpcgen.certificate import Guard
+from rmpcgen.certificate.bounds import conversion_error
+from rmpcgen.dataset import uniform
+from rmpcgen.emit.source import guard_macs
+from rmpcgen.problem import Problem
+from rmpcgen.problem.record import EXTENT
+from rmpcgen.records import Array
+from rmpcgen.runner.calls import Answer, Machine
+from rmpcgen.verification.loop import Compiled
+from rmpcgen.verification.states import certified_states
+
+_DRAWS = 20_000  # from the region: the share then has a standard error of at most 0.4%
+_SCAN = 200  # points in each of the two passes along an axis, which place its end to about 0.1%
+
+
+@dataclass(frozen=True)
+class Certified:
+    """A state is certified if a first NAME_step there says so, with the operating input as the previous one.
+
+    The last three are None for C that another version wrote, of which nothing is proved anew.
+    """
+
+    ellipsoids: int
+    hard_ellipsoids: int
+    region_share: float  # of `region_states` uniform draws from the spec's region
+    region_states: int
+    extent_min: Array  # how far each state is certified from the operating point, with the others held there
+    extent_max: Array
+    coverage: float  # the share of `states` test states, inside the hard limits, at which the teacher has a solution
+    states: int
+    rate: float | None
+    final_set: Array | None  # the state ends up this near its equilibrium, in physical units
+    guard_macs: int | None
+
+
+def final_set(problem: Problem, guard: Guard) -> Array:
+    """The cores' extent, with the sensor error and what the integrator may add, rounded up to two digits."""
+    frame = problem.frame
+    radii = guard.core + guard.blur / 2 if guard.noisy else guard.core
+    extent = (radii[:, None] * guard.table.reaches()).max(0)
+    extent += conversion_error(problem, guard.interface)[0][: problem.n]
+    extent = 1.001 * (extent * frame.scale[: problem.n])[: frame.nx]
+    if frame.tracking:
+        extent += np.abs(frame.tracking.shift[: frame.nx]) @ frame.tracking.headroom
+    digit = 10 ** np.floor(np.log10(extent) - 1)
+    return np.asarray(np.ceil(extent / digit) * digit)
+
+
+def share_in_final_set(problem: Problem, guard: Guard) -> float:
+    """Of certified starts in the region, about any setpoint, those that lie in another setpoint's final set already."""
+    frame, rng = problem.frame, np.random.default_rng(0)
+    distance = (certified_states(problem, guard.table, 1000, rng) * frame.scale[: problem.n])[:, : frame.nx]
+    if tracking := frame.tracking:
+        start, end = rng.uniform(tracking.r_min, tracking.r_max, (2, len(distance), frame.nr))
+        distance = distance + (start - end) @ tracking.shift[: frame.nx].T
+    return float((np.abs(distance) <= final_set(problem, guard)).all(1).mean())
+
+
+def _is_certified(machine: Machine, z: Array) -> Array:
+    return np.asarray(Compiled(machine, z)(z)[1] <= Answer.SOFTENED)
+
+
+def _axis_end(machine: Machine, direction: Array) -> float:
+    """The last certified multiple of a direction, before the first that is not."""
+    frame = machine.code.problem.frame
+    travel = 0.0
+    if tracking := frame.tracking:
+        travel = np.abs(direction / frame.scale[: frame.nz] @ tracking.shift[: frame.nz]) @ (
+            tracking.r_max - tracking.r_min
+        )
+    lengths = np.concatenate([[0], np.geomspace(1e-7, 2 * (EXTENT + travel), _SCAN)])
+    for _ in range(2):
+        first_out = max(1, int(np.append(_is_certified(machine, lengths[:-1, None] * direction), False).argmin()))
+        lengths = np.linspace(lengths[first_out - 1], lengths[first_out], _SCAN)
+    return float(lengths[0])
+
+
+def measure_certified(machine: Machine, feasible: Array) -> Certified:
+    code, problem = machine.code, machine.code.problem
+    frame, table, axes = problem.frame, code.guard.table, np.eye(problem.n)[: problem.frame.nx]
+    drawn = uniform(problem, _DRAWS, np.random.default_rng(0))
+    drawn[:, frame.nx :] = 0
+    low, high = (
+        frame.physical_z(np.array([_axis_end(machine, each) for each in side]) @ side) for side in (-axes, axes)
+    )
+    z = feasible[problem.within_limits(feasible)]
+    return Certified(
+        ellipsoids=len(table),
+        hard_ellipsoids=table.hard,
+        region_share=float(_is_certified(machine, drawn).mean()),
+        region_states=_DRAWS,
+        extent_min=low[: frame.nx],
+        extent_max=high[: frame.nx],
+        coverage=float(_is_certified(machine, z).sum() / max(1, len(z))),
+        states=len(z),
+        rate=None if code.foreign else float(code.guard.rate[0]),
+        final_set=None if code.foreign else final_set(problem, code.guard),
+        guard_macs=None if code.foreign else guard_macs(code),
+    )
