@@ -1,13 +1,11 @@
 """`verify` and `crosscheck`."""
 
-import shlex
 import shutil
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from rmpcgen.emit.firmware import extras_among
 from rmpcgen.errors import CheckError, InputError
 from rmpcgen.pipeline.assessment import assess
 from rmpcgen.pipeline.delivery import host_for
@@ -21,7 +19,7 @@ from rmpcgen.store.loading import load
 from rmpcgen.store.record import Export
 from rmpcgen.target import Target, load_target
 from rmpcgen.verification.crosscheck import check_machine
-from rmpcgen.verification.files import check_files
+from rmpcgen.verification.files import check_files, export_again
 from rmpcgen.verification.network import check_network, check_onnx
 from rmpcgen.verification.safety import check_certificate, check_wild_inputs
 from rmpcgen.verification.verdict import Verdict, VerdictError, insist
@@ -31,11 +29,8 @@ _CALLS = 3000  # of each kind, where they are cheap
 
 def _unproved(export: Export, folder: Path) -> Verdict:
     code = export.code
-    command = ["rmpcgen", "export", str(folder), "--out", str(folder), "--target", export.target]
-    command += ["--arithmetic", "fixed" if code.fixed else "float"]
-    command += [word for extra in extras_among(code.name, export.files) for word in ("--with", extra)]
     tested = f"version {code.version} wrote {code.name}.c, so it is only tested, through its public interface"
-    return Verdict("Proof", "unknown", f"{tested}. To have it proved, export again: {shlex.join(command)}")
+    return Verdict("Proof", "unknown", f"{tested}. To have it proved, {export_again(folder, export)}")
 
 
 def verify(folder: str | Path) -> Report:

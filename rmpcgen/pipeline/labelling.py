@@ -15,7 +15,7 @@ from rmpcgen.records import Array, Progress, silent
 from rmpcgen.report.columns import label_header
 from rmpcgen.report.sheets import read_states, sheet
 from rmpcgen.spec import SpecLike, load_spec
-from rmpcgen.store.folder import check_writable, write_file
+from rmpcgen.store.folder import check_writable, write_file, written_files
 from rmpcgen.teacher import Status, Teacher, Workers, join, label_states
 
 
@@ -72,6 +72,8 @@ def label(
     for path in (each for each in (spec, states) if isinstance(each, str | Path)):
         if out and Path(out).resolve() == Path(path).resolve():
             raise InputError(f"out is {out}, which this command reads: choose another file.")
+    if out and Path(out).name in written_files(Path(out).parent):
+        raise InputError(f"out is {out}, which belongs to that folder's output: choose another file.")
     if out and not Path(out).exists():
         check_writable(Path(out).parent)
     teacher = teacher_for(source.spec, progress)

@@ -8,7 +8,7 @@ from rmpcgen.runner.machines import Native, state_bytes
 from rmpcgen.store.loading import load
 from rmpcgen.store.record import Controller, Export, Stored
 from rmpcgen.target import Target
-from rmpcgen.verification.files import spec_faults
+from rmpcgen.verification.files import check_files, spec_faults
 from rmpcgen.verification.safety import check_certificate
 from rmpcgen.verification.verdict import Verdict, insist
 
@@ -43,6 +43,8 @@ def compile_stored(stored: Stored, folder: Path) -> Native:
 
 
 def machine_for(folder: Path) -> tuple[Controller, Native]:
-    stored = load_current(folder)
+    """The controller and its compiled C, for a folder in which nothing is stale."""
+    stored = load(folder)
     require_proof(stored.export)
+    insist([check_files(folder, stored)])
     return stored.controller, compile_stored(stored, folder)

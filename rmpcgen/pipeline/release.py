@@ -19,7 +19,7 @@ from rmpcgen.report.page import failure_page, figures, report_page
 from rmpcgen.report.record import Report, as_json
 from rmpcgen.runner.calls import Machine
 from rmpcgen.spec import load_spec
-from rmpcgen.store.folder import FAILED_REPORTS, digest, publish, write_file
+from rmpcgen.store.folder import FAILED_REPORTS, digest, has_digest, publish, write_file, written_files
 from rmpcgen.store.record import FILE, Controller, Export, spec_file
 from rmpcgen.store.saving import dump
 from rmpcgen.target import Target
@@ -78,7 +78,7 @@ def release(
     progress(stage, 3, 3)
     simulation = standard_simulation(controller, host, progress)
     kept = check_output(out, delivery.names(name), controller.source)
-    report.notes.extend(f"You edited {each}, so it is kept as it is. Delete it to get a new one." for each in kept)
+    report.notes.extend(f"You edited {each}, so it is kept as it is." for each in kept)
     report = replace(report, footprint=footprint, costs=tuple(simulation.scores), files=tuple(delivery.names(name)))
     reports |= {
         "json": as_json(report),
@@ -95,10 +95,12 @@ def release(
 
 def _with_new_comments(controller: Controller, folder: Path) -> Controller:
     """Comments that were added to the folder's spec go along with it."""
-    path = folder / spec_file(controller.name)
-    if path.exists() and (source := load_spec(path)).spec == controller.source.spec:
-        return replace(controller, source=source)
-    return controller
+    file = spec_file(controller.name)
+    if not (folder / file).exists() or has_digest(folder / file, written_files(folder).get(file)):
+        return controller
+    source = load_spec(folder / file)
+    stands_alone = source.spec.plant.coordinates or not controller.problem.frame.origin.any()
+    return replace(controller, source=source) if stands_alone else controller
 
 
 def export(

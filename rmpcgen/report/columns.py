@@ -8,7 +8,22 @@ from rmpcgen.errors import InputError
 from rmpcgen.problem import Frame
 
 # Columns that surely hold no input. The first is the index that a data frame writes.
-_BYSTANDERS = "", "t", "time", "timestamp", "step", "sample", "index", "id", "note", "notes", "comment"
+_BYSTANDERS = (
+    "",
+    "t",
+    "time",
+    "timestamp",
+    "step",
+    "sample",
+    "index",
+    "id",
+    "note",
+    "notes",
+    "comment",
+    "comments",
+    "remark",
+    "remarks",
+)
 
 
 def label_header(frame: Frame, width: int, with_set: bool) -> list[str]:
@@ -40,13 +55,14 @@ def _places(header: Sequence[str], names: Sequence[str]) -> list[int] | None:
         (_without_unit, _as_typed),
         (_without_case, _without_case),
         (_without_either, _without_case),
-        (_without_either, _without_either),
+        (_without_case, _without_either),
     )
     places = []
     for name in names:
         matches = ([i for i, cell in enumerate(header) if ours(name) == theirs(cell)] for theirs, ours in readings)
         found = next(filter(None, matches), [])
-        if len(found) != 1:
+        # Beside a state T, a column t is the time.
+        if len(found) != 1 or (_without_unit(header[found[0]]), _without_unit(name)) == ("t", "T"):
             return None
         places += found
     return places if len(set(places)) == len(places) else None
@@ -65,8 +81,9 @@ def find_columns(path: Path, header: list[str], frame: Frame) -> list[int]:
     """The places of the states, and then those of the previous inputs if the file has them."""
     header, numbered = _without_labels(header, frame), [f"x{i + 1}" for i in range(frame.nx)]
     shown, wanted = ", ".join(header), ", ".join(frame.states)
-    # x1, x2 ... are the states' names by default, and stand for any others, unless the file counts from zero.
-    places = _places(header, frame.states) or (None if _places(header, ["x0"]) else _places(header, numbered))
+    # x1, x2 ... stand for the states in their order, unless the file means something else by them.
+    cells, names = set(map(_without_either, header)), set(map(_without_either, frame.states))
+    places = _places(header, frame.states) or (None if cells & (names | {"x0"}) else _places(header, numbered))
     if not places:
         raise InputError(
             f"{path} has the header {shown}: it needs one column for each of {wanted}, under that name. "

@@ -40,7 +40,8 @@ def _number(cell: str, delimiter: str) -> float | None:
 def read_states(path: Path, frame: Frame) -> Array:
     """Cells are parted by commas, or by semicolons or tabs, and then a comma is a decimal mark."""
     text = re.sub(r"\Asep=.\n", "", read_text(path))
-    delimiter = next((each for each in ";\t" if each in text.strip().rpartition("\n")[2]), ",")
+    lines = text.strip(" \n").splitlines() or [""]
+    delimiter = next((each for each in ";\t" if each in lines[0] and each in lines[-1]), ",")
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     try:
         rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader if "".join(row).strip()]

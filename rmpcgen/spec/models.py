@@ -1,7 +1,9 @@
 """Plant matrices from elsewhere: MATLAB and numpy files, and python-control systems."""
 
+import pickle
 import reprlib
-import warnings
+import subprocess
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -23,6 +25,8 @@ def dense(matrix: Any) -> Any:
     """A sparse matrix as an array."""
     if max(matrix.shape) > MAX_STATES:
         raise InputError(f"A sparse matrix is {'x'.join(map(str, matrix.shape))}: the limit is {MAX_STATES} states.")
+    matrix = matrix.tocsc()
+    matrix.check_format(full_check=True)
     return matrix.toarray()
 
 
@@ -34,14 +38,21 @@ def _from_matlab(value: Any) -> Any:
     return np.moveaxis(value, -1, 0) if value.ndim == 3 else value
 
 
+def _load_matlab(path: Path) -> dict[str, Any]:
+    """In a process of its own, because a damaged file can crash scipy's reader."""
+    script = "import pickle, sys, scipy.io; pickle.dump(scipy.io.loadmat(sys.argv[1]), sys.stdout.buffer)"
+    done = subprocess.run([sys.executable, "-P", "-c", script, path], capture_output=True)
+    if done.returncode:
+        raise ValueError(done.stderr.decode(errors="replace").strip().rpartition("\n")[2] or "it is damaged")
+    return dict(pickle.loads(done.stdout))
+
+
 def _variables(path: Path) -> tuple[dict[str, Any], list[str]]:
     """Those of A, B, C and D that the file holds, with any vertices first, and the names of all that it holds."""
-    from scipy.io import loadmat
-
     if path.suffix.lower() == ".npz":
         with path.open("rb") as file, np.load(file) as archive:
             return {key: archive[key] for key in "ABCD" if key in archive}, list(archive)
-    stored = loadmat(str(path))
+    stored = _load_matlab(path)
     # scipy reads a model object as an opaque record, under the name "None".
     names = ["a MATLAB object" if name == "None" else name for name in stored if not name.startswith("__")]
     return {key: _from_matlab(stored[key]) for key in "ABCD" if key in stored}, names
@@ -68,8 +79,7 @@ def read_model(path: Path) -> dict[str, Any]:
         raise InputError(f"plant.file is {path}, and there is no such file. The path starts at the spec's folder.")
     how = _HOW_TO_SAVE[path.suffix.lower()]
     try:
-        with warnings.catch_warnings(action="ignore"):
-            found, names = _variables(path)
+        found, names = _variables(path)
     except InputError:
         raise
     except Exception as error:  # a damaged file ends these readers in zlib, struct, index and memory errors alike

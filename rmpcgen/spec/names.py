@@ -19,8 +19,8 @@ def require_usable(name: str) -> None:
         clash = f"{name}.h would hide the toolchain's header of that name"
     elif name.lower() in _WINDOWS_DEVICES:
         clash = f"Windows allows no file called {name}.c"
-    elif taken := own.intersection(_SYSTEM_SYMBOLS):
-        clash = f"the C library already defines {taken.pop()}"
+    elif taken := own.intersection(_SYSTEM_SYMBOLS) or ({f"{name}_init"} if name.startswith("pthread_") else set()):
+        clash = f"the C library reserves {taken.pop()}"
     else:
         return
     raise InputError(f'name is "{name}", and {clash}: choose another, such as "{name}_loop".')

@@ -21,6 +21,7 @@ from rmpcgen.errors import InputError
 
 _HIDDEN = ".rmpcgen"
 _MANIFEST = "files.json"
+SPEC_SUFFIX = ".spec.toml"
 FAILED_REPORTS = "report.failed.json", "report.failed.html"
 
 
@@ -133,7 +134,7 @@ def check_writable(folder: Path) -> None:
 def check_free(folder: Path, names: Iterable[str], known: Mapping[str, bytes] | None = None) -> list[str]:
     """Refuse a folder where output under these names would lose a user's work, or leave older output beside it.
 
-    A file that already has its `known` new content loses nothing. Returns the adjustable files that were edited.
+    A file that already has its `known` new content loses nothing. Returns the edited files that may stay.
     """
     check_writable(folder)
     finish_pending(folder)
@@ -146,7 +147,7 @@ def check_free(folder: Path, names: Iterable[str], known: Mapping[str, bytes] | 
             continue
         if name not in ours or path.is_dir():
             raise InputError(f"{path} exists, and rmpcgen did not write it: move it, or choose another folder.")
-        if not is_adjustable(name):
+        if not is_adjustable(name) and not (name.endswith(SPEC_SUFFIX) and name not in names):
             harm = "lose that edit" if name in names else "leave it beside newer code"
             raise InputError(
                 f"{path} was edited after rmpcgen wrote it, and this would {harm}: "
@@ -160,8 +161,11 @@ def publish(folder: Path, files: Mapping[str, bytes]) -> None:
     """Make these files the folder's output. Earlier output that is not among them goes."""
     kept = check_free(folder, files, files)
     hidden, ours = folder / _HIDDEN, written_files(folder)
+    # A spec that was edited in place stays the user's, also once it is built: it may be their only copy.
+    specs = (name for name in files if name.endswith(SPEC_SUFFIX) and (folder / name).exists())
+    kept += [name for name in specs if not has_digest(folder / name, ours.get(name))]
     staged, files = hidden / "staged", {name: content for name, content in files.items() if name not in kept}
-    hashes = {name: digest(content) for name, content in files.items()} | {name: ours[name] for name in kept}
+    hashes = {name: digest(content) for name, content in files.items()} | {name: ours.get(name, "") for name in kept}
     manifest = json.dumps(hashes, indent=1).encode()
     with _writing(folder):
         hidden.mkdir(parents=True, exist_ok=True)

@@ -11,6 +11,7 @@ from rmpcgen.network.quantise import Yardstick
 from rmpcgen.problem import Problem
 from rmpcgen.records import Array
 from rmpcgen.spec import Source
+from rmpcgen.store.folder import SPEC_SUFFIX
 from rmpcgen.target import Kernel
 from rmpcgen.teacher import Labels
 from rmpcgen.training.learn import History
@@ -20,7 +21,7 @@ FILE = "controller.json"
 
 
 def spec_file(name: str) -> str:
-    return f"{name}.spec.toml"
+    return name + SPEC_SUFFIX
 
 
 @dataclass(frozen=True)

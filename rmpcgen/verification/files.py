@@ -1,5 +1,6 @@
 """Whether a folder's files, as they lie, are those of its stored controller."""
 
+import shlex
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -7,7 +8,7 @@ from rmpcgen.emit.controller import controller_files, controller_names
 from rmpcgen.emit.firmware import EXTRAS, extras_among, firmware_files, firmware_names
 from rmpcgen.errors import InputError
 from rmpcgen.spec import Source, load_spec
-from rmpcgen.store.folder import digest, has_digest, is_adjustable
+from rmpcgen.store.folder import digest, has_digest, is_adjustable, written_files
 from rmpcgen.store.record import FILE, Export, Stored, spec_file
 from rmpcgen.verification.verdict import Verdict
 
@@ -34,6 +35,15 @@ def spec_faults(folder: Path, source: Source) -> list[str]:
     return [f"{file} has changed in {', '.join(changed)} since the controller was built: {remedy}"] if changed else []
 
 
+def export_again(folder: Path, export: Export | None) -> str:
+    """The command that writes the same files anew. Without its list of hashes, a folder cannot be written into."""
+    command = ["rmpcgen", "export", str(folder), "--out", str(folder) if written_files(folder) else f"{folder}-new"]
+    if export:
+        command += ["--target", export.target, "--arithmetic", "fixed" if export.code.fixed else "float"]
+        command += [word for extra in extras_among(export.code.name, export.files) for word in ("--with", extra)]
+    return f"export again: {shlex.join(command)}"
+
+
 def _rendered(export: Export) -> dict[str, str]:
     """The hash of each file, made anew from the stored certificate and weights."""
     code = export.code
@@ -45,19 +55,15 @@ def _rendered(export: Export) -> dict[str, str]:
 def _code_faults(folder: Path, export: Export, wanted: dict[str, str]) -> list[str]:
     name, version = export.code.name, export.code.version
     if f"{name}.c" not in wanted:
-        return [f"{name}.c cannot be vouched for, since the list of what {version} wrote is gone: export again"]
+        return [f"{name}.c cannot be vouched for, since the list of what {version} wrote is gone"]
     faults = []
     for file in (each for each in wanted if not is_adjustable(each) and not has_digest(folder / each, wanted[each])):
         if not (folder / file).exists():
-            faults.append(f"{file} is missing: export again")
+            faults.append(f"{file} is missing")
         elif has_digest(folder / file, export.files.get(file)):
-            faults.append(f"{file} is as it was written, but {FILE} no longer renders to it: export again")
-        elif file == FILE:
-            faults.append(f"{FILE} was changed after it was written: restore it, or export to another folder")
+            faults.append(f"{file} is as it was written, but {FILE} no longer renders to it")
         else:
-            faults.append(
-                f"{file} is not what the stored controller renders to: restore it, or delete it and export again"
-            )
+            faults.append(f"{file} is not what was written for this controller")
     return faults
 
 
@@ -65,16 +71,19 @@ def check_files(folder: Path, stored: Stored) -> Verdict:
     """This version's files are rendered again. Another version's are compared with the hashes that it recorded."""
     name, export = stored.controller.name, stored.export
     faults, wanted = spec_faults(folder, stored.controller.source), {}
-    if not (folder / spec_file(name)).exists():
-        faults.append(f"{spec_file(name)} is missing: export again")
+    renewable = [] if (folder / spec_file(name)).exists() else [f"{spec_file(name)} is missing"]
     detail = f"{spec_file(name)} is the spec that the controller was built from"
     if export:
         wanted = export.files if export.code.foreign else _rendered(export)
-        faults += _code_faults(folder, export, wanted)
+        renewable += _code_faults(folder, export, wanted)
         origin = f"version {export.code.version} wrote" if export.code.foreign else "its certificate renders to"
         detail += f", and the {sum(not is_adjustable(each) for each in wanted)} other files are what {origin}"
         if own := [each for each in filter(is_adjustable, wanted) if not has_digest(folder / each, wanted[each])]:
-            detail += f"; you changed {' and '.join(own)}, which is not checked"
+            detail += f"; you changed or removed {' and '.join(own)}, which is not checked"
+    if renewable:
+        faults.append(
+            f"{'; '.join(renewable)}. Restore that, or move any edited file away and {export_again(folder, export)}"
+        )
     if wanted or not export:
         faults += [
             f"{each} is left over from another controller: delete it" for each in left_over(folder, name, wanted)

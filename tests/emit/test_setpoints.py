@@ -5,8 +5,9 @@ import pytest
 from support import example, problem_of, results
 
 import rmpcgen
-from rmpcgen.pipeline.opening import machine_for
+from rmpcgen.pipeline.opening import compile_stored, machine_for
 from rmpcgen.runner.calls import Answer, Op
+from rmpcgen.store.loading import load
 from rmpcgen.verification.region import final_set
 from rmpcgen.verification.tracking import setpoint_runs
 
@@ -66,7 +67,7 @@ def test_the_network_follows_the_teacher_as_far_as_the_setpoint_leads(built):
 def test_a_setpoint_that_never_arrives_is_a_failed_verdict(copy):
     path = copy("servo") / "servo.c"
     path.write_text(path.read_text().replace("while (too_few + 1 < enough)", "while (0)"))
-    verdict = setpoint_runs(machine_for(path.parent)[1])[0]
+    verdict = setpoint_runs(compile_stored(load(path.parent), path.parent))[0]
     assert (verdict.result, "stops short" in verdict.detail) == ("failed", True)
 
 

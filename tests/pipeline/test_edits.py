@@ -38,6 +38,17 @@ def test_a_rebuild_from_the_folders_own_edited_spec_leaves_no_old_firmware_after
     assert [path.name for path in folder.rglob("*.c")] == ["antenna.c"]
     assert not (folder / "arduino").exists()
     assert "<= 1.5" in (folder / "antenna.h").read_text()
+    with pytest.raises(rmpcgen.InputError, match=r"antenna\.spec\.toml was edited"):
+        rmpcgen.build(quick("antenna", ()), folder)
+    edit(folder / "antenna.spec.toml", 'name = "antenna"', 'name = "dish"')
+    rmpcgen.build(folder / "antenna.spec.toml", folder)
+    assert sorted(path.name for path in folder.glob("antenna*")) == ["antenna.spec.toml"]
+
+
+def test_label_does_not_write_over_a_folders_code(copy):
+    folder = copy("table")
+    with pytest.raises(rmpcgen.InputError, match="belongs to that folder"):
+        rmpcgen.label(folder / "antenna.spec.toml", [[0, 0]], folder / "antenna.c")
 
 
 def test_train_leaves_a_built_folder_alone(copy):

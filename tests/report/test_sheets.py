@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from support import example, problem_of
@@ -20,6 +22,7 @@ FRAME = problem_of(example("starter")).frame
         "Rate,note,Angle\n-1,first,0.5\n2,,0.25\n",
         "time,angle [rad],rate [rad/s]\n0,0.5,-1\n1,0.25,2\n",
         "RATE (rad/s),Angle(rad)\n-1,0.5\n2,0.25\n",
+        "angle,rate,note\n0.5,-1,a\n0.25,2,b;c\n",
         "x2,x1\n-1,0.5\n2,0.25\n",
         "# angle,rate\n0.5,-1\n0.25,2\n",
     ],
@@ -81,3 +84,18 @@ def test_label_reads_its_own_output(tmp_path, names, states):
     label(spec, states, tmp_path / "a.csv")
     assert label(spec, tmp_path / "a.csv", tmp_path / "b.csv").states.tolist() == states
     assert (tmp_path / "a.csv").read_text() == (tmp_path / "b.csv").read_text()
+
+
+@pytest.mark.parametrize(
+    ("names", "header"),
+    [
+        (["Ca", "T"], "t,Ca,Temp"),
+        (["x2", "x3"], "x1,x2,t"),
+        (["i(L)", "v(C)"], "i(R),v(in),t"),
+        (["a", "b"], "a,x1,x2"),
+    ],
+)
+def test_a_column_that_only_resembles_a_state_is_refused(tmp_path, names, header):
+    (tmp_path / "a.csv").write_text(f"{header}\n1,2,3\n")
+    with pytest.raises(InputError, match="one column for each"):
+        read_states(tmp_path / "a.csv", replace(FRAME, states=tuple(names)))

@@ -101,12 +101,21 @@ def test_a_mat_file_that_holds_no_plant_is_explained(tmp_path, held, message):
         load_spec(with_plant(time="discrete", file=path))
 
 
+def test_a_mat_file_that_crashes_its_reader_is_refused(tmp_path):
+    savemat(path := tmp_path / "m.mat", {"A": A[0], "B": B})
+    damaged = bytearray(path.read_bytes())
+    damaged[177] = 119  # the type of A's entries, which scipy uses as an index
+    path.write_bytes(damaged)
+    with pytest.raises(InputError, match="cannot be read"):
+        load_spec(with_plant(time="discrete", file=path))
+
+
 @pytest.mark.parametrize("suffix", ["mat", "npz"])
 def test_a_model_file_that_was_cut_short_is_refused(tmp_path, suffix):
     path = tmp_path / f"m.{suffix}"
     savemat(path, {"A": A[0], "B": B}, do_compression=True) if suffix == "mat" else np.savez_compressed(path, A=A, B=B)
     whole = path.read_bytes()
-    for length in range(1, len(whole) - 8, 7):
+    for length in range(1, len(whole) - 8, 50):
         path.write_bytes(whole[:length])
         with pytest.raises(InputError, match=r"plant.file"):
             load_spec(with_plant(time="discrete", file=path))

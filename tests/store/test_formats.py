@@ -101,7 +101,7 @@ def test_an_older_versions_c_is_tested_and_never_called_proved(name):
             lambda folder: edit_stored(folder, lambda data: data["controller"]["problem"].update(w_min=0)),
             "controller.json",
         ),
-        (lambda folder: shutil.rmtree(folder / ".rmpcgen"), "cannot be vouched for.*export again"),
+        (lambda folder: shutil.rmtree(folder / ".rmpcgen"), "cannot be vouched for.*export again.*old-new"),
     ],
 )
 def test_an_older_folder_that_was_changed_fails(old, spoil, message):

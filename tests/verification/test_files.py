@@ -22,7 +22,7 @@ import rmpcgen
 )
 def test_a_stale_file_fails_and_is_named(copy, file, old, new):
     edit((folder := copy("table")) / file, old, new)
-    for command in (rmpcgen.verify, rmpcgen.crosscheck):
+    for command in (rmpcgen.verify, rmpcgen.crosscheck, rmpcgen.simulate):
         with pytest.raises(rmpcgen.CheckError, match=f"Files failed: {file} ") as error:
             command(folder)
         assert "proved" not in results(error.value.verdicts).values()
@@ -32,7 +32,7 @@ def test_a_stale_file_fails_and_is_named(copy, file, old, new):
 def test_a_missing_file_is_named(copy, file):
     ((folder := copy("table")) / file).unlink()
     for command in (rmpcgen.verify, rmpcgen.crosscheck):
-        with pytest.raises(rmpcgen.CheckError, match=f"{file} is missing"):
+        with pytest.raises(rmpcgen.CheckError, match=f"{file} is missing.*--target host .*--with arduino"):
             command(folder)
 
 
@@ -51,7 +51,10 @@ def test_line_ends_comments_and_the_users_own_sketch_do_not_count(copy):
     edit(folder / "antenna.spec.toml", r"u_max = \[\s*2.0", "# The amplifier's.\nu_max = [2")
     edit(folder / "arduino/antenna/examples/Loop/Loop.ino", "// Apply u here", "analogWrite(9, u[0]);")
     files = rmpcgen.verify(with_crlf(folder)).verdicts[0]
-    assert (files.result, "you changed arduino/antenna/examples/Loop/Loop.ino" in files.detail) == ("tested", True)
+    assert (files.result, "changed or removed arduino/antenna/examples/Loop/Loop.ino" in files.detail) == (
+        "tested",
+        True,
+    )
     assert results(rmpcgen.crosscheck(folder))["Files"] == "tested"
 
 
