@@ -4,7 +4,7 @@ import re
 import sys
 from pathlib import Path
 
-from benchmarks import builds, gpu, kernels, picture, teacher
+from benchmarks import builds, gpu, kernels, picture, regions, teacher
 from benchmarks.common import ROOT, WORK
 
 
@@ -15,7 +15,7 @@ def machine():
 
 
 PARTS = [machine, teacher.labels, kernels.cortex_m4f, kernels.cortex_m0, kernels.host, gpu.cuda]
-PARTS += [builds.paper, builds.defaults, picture.picture, builds.cost, builds.commands]
+PARTS += [regions.regions, builds.paper, builds.defaults, picture.picture, builds.cost, builds.commands]
 
 parts, page = {part.__name__: part for part in PARTS}, ROOT / "docs" / "benchmarks.md"
 if unknown := set(sys.argv[1:]) - set(parts):

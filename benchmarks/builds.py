@@ -57,7 +57,8 @@ def defaults():
         folder, seconds, report = _build(name, example(name))
         chip, own = rmpcgen.export(folder, folder / "m4f", "cortex-m4f").footprint, report["costs"][0]
         shares = (
-            f"{each:.1%}" for each in (report["accuracy"]["mu"], report["certificate"]["coverage"], own["overridden"])
+            f"{each:.1%}"
+            for each in (report["accuracy"]["mu"], report["certificate"]["region_share"], own["overridden"])
         )
         counts = (f"{each:,.0f}" for each in (chip.net.mean, chip.step.mean - chip.net.mean, chip.flash))
         rows.append([name, f"{seconds:.0f}", report["network"]["hidden"], *shares, f"{own['mean_ratio']:.3f}", *counts])

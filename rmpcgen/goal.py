@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rmpcgen.certificate.bounds import bounds
-from rmpcgen.certificate.record import Guard
+from rmpcgen.certificate import Ellipsoid, Guard
+from rmpcgen.certificate.margins import Margins
 from rmpcgen.errors import InputError
 from rmpcgen.problem import Problem
 from rmpcgen.records import Array
@@ -52,12 +52,16 @@ def derived_goal(problem: Problem, guard: Guard, moves: Array, mu: float) -> Goa
     That eta is capped at a share of the largest move. Far under the cap it is too fine to learn, and then the cap
     stands: the guard keeps the state inside in any case.
     """
-    share, table = 0.01 if problem.n <= 4 else 0.05, guard.table
+    share, margins = 0.01 if problem.n <= 4 else 0.05, Margins(problem, guard.interface)
     largest = np.abs(moves).max(0)
     cap = share * np.maximum(largest, 1e-3 * largest.max() + 1e-12)
-    found = bounds(problem, guard.interface, table, guard.AB)
-    b = np.linalg.norm(table.L[:, None] @ problem.B, axis=2).max(1) @ cap
-    part = (((1 - found.rho) * table.size - found.own_delta) / b)[: table.hard].max()
+    parts = [
+        (each.shape.bound - margins.image(each.shape, each.F))[0]
+        / (np.linalg.norm(each.shape.rows @ problem.B, axis=1).max(0) @ cap)
+        for each in (emitted.exact for emitted in guard.sets[: guard.hard])
+        if isinstance(each.shape, Ellipsoid)
+    ]
+    part = max(parts, default=0)
     scale = problem.frame.scale[problem.frame.nx :]
     if 0.5 <= part < 1:
         return Goal(part * cap * scale, mu, False, "derived: the input error under which an ellipsoid stays invariant")

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 from filelock import FileLock
-from support import example, quick
+from support import SPRING, example, quick
 
 import rmpcgen
 
@@ -16,6 +16,7 @@ SPECS = {
     "delay": quick("current_loop"),
     "cart_pole": quick("cart_pole", (12, 12)),
     "plain": quick("two_input_reactor", network={"recipe": "paper", "hidden": [30, 60, 30]}),
+    "spring": SPRING,
     "table": quick("antenna", ()),
 }
 EXTRAS = dict.fromkeys(["cruise", "table"], ("cmake", "arduino", "selftest"))

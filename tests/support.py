@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from rmpcgen.certificate.design import design_table
+from rmpcgen.certificate.design import design_tables
 from rmpcgen.certificate.guard import make_guard
 from rmpcgen.pipeline.trial import run_trial
 from rmpcgen.problem.assemble import assemble
@@ -21,6 +21,16 @@ from rmpcgen.teacher import Workers
 
 ROOT = Path(__file__).parent.parent
 QUICK = {"samples": 600, "effort": 0.2}
+# Within one sample this spring swings through a fifth of its period.
+SPRING = {
+    "name": "spring",
+    "plant": {"time": "continuous", "dt": 0.25, "A": [[[0, 1], [-k, -0.1]] for k in (22, 28)], "B": [[[0], [25]]] * 2},
+    "cost": {"Q": [1, 0.01], "R": 0.1},
+    "limits": {"u_max": 3, "x_max": [1, np.inf]},
+    "region": {"x_max": [1, 10]},
+    "network": {"hidden": []},
+    "training": {"samples": 100},
+}
 
 
 def example(name, /, **sections):
@@ -38,9 +48,9 @@ def problem_of(spec):
 
 
 def random_spec(seed):
-    """A stabilisable plant in odd units. Over the seeds it has every kind of limit, disturbance, delay and noise."""
+    """A stabilisable plant in odd units. Over eight seeds it has every feature, in several combinations."""
     rng = np.random.default_rng(seed)
-    n, m, vertices = 2 + seed % 2, 1 + seed // 2 % 2, 2 + seed % 3
+    n, m, vertices = 2 + (seed % 4 == 1), 1 + (seed % 4 == 3), 2 + seed % 2
     A, B = rng.normal(size=(n, n)), rng.normal(size=(n, m))
     A *= 1.03 / np.abs(np.linalg.eigvals(A)).max()
     x, u = 10 ** rng.uniform(-2, 2, n), 10 ** rng.uniform(-2, 2, m)
@@ -48,7 +58,8 @@ def random_spec(seed):
     spec = {
         "name": f"random{seed}",
         "plant": {
-            "time": "discrete",
+            "time": "continuous" if seed >= 4 else "discrete",
+            "dt": 0.4,
             "coordinates": "deviations",
             "delay": int(seed % 3 == 1),
             "A": (A + 0.01 * rng.normal(size=(vertices, n, n))) * x[:, None] / x,
@@ -56,23 +67,39 @@ def random_spec(seed):
         },
         "cost": {"Q": 1 / x**2, "R": 1 / u**2},
         "operating_point": {"x": x0, "u": u0},
-        "limits": {"u_min": u0 - u, "u_max": u0 + 1.5 * u, "x_min": x0 - 3 * x, "x_max": x0 + 2 * x},
+        "limits": {"u_min": u0 - u, "u_max": u0 + 1.5 * u, "x_min": x0 - 1.5 * x, "x_max": x0 + 0.9 * x},
         "region": {"x_min": x0 - x, "x_max": x0 + x},
         "network": {"hidden": [6]},
         "training": {"samples": 200, "effort": 0.02},
     }
     if seed % 3 == 2:
-        spec["limits"] |= {"du_max": 0.7 * u, "soft": "x"}
+        spec["limits"] |= {"du_max": 0.7 * u}
+    if seed in (2, 7):
+        spec["limits"] |= {"soft": "x"}
+    if seed == 4:
+        spec["limits"] |= {"Psi": [1 / x], "psi_max": 1.2, "soft": "u"}
     if seed % 4 >= 2:
-        spec |= {"disturbance": {"E": 0.004 * x, "w_max": 1}, "sensor": {"x_error": 0.001 * x}}
+        spec |= {"disturbance": {"Ec" if seed >= 4 else "E": 0.004 * x, "w_max": 1}, "sensor": {"x_error": 0.001 * x}}
+    if seed in (0, 3, 6):
+        spec["tracking"] = {
+            "C": np.eye(m, n),
+            "r_min": (x0 - 0.03 * x)[:m],
+            "r_max": (x0 + 0.03 * x)[:m],
+            "integral": seed == 6,
+        }
     return spec
 
 
-def certified(spec, fixed=False):
+def designed(spec, which=0):
+    """The best table, or for -1 its ellipsoids alone."""
     problem = problem_of(spec)
     trial = run_trial(problem, Workers())
-    table = design_table(trial.teacher, trial.labels[trial.labels.solved], trial.candidates, 0)
-    return problem, make_guard(problem, table, make_interface(problem.frame, fixed), 1.5)
+    return problem, design_tables(trial.teacher, trial.labels[trial.labels.solved], trial.candidates, 0, True)[which]
+
+
+def certified(spec, fixed=False):
+    problem, table = designed(spec)
+    return problem, make_guard(problem, table, make_interface(problem.frame, fixed))
 
 
 def needs(*programs):

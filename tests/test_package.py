@@ -11,7 +11,20 @@ from support import ROOT, quick, sh
 
 # Each may import only from those before it.
 LAYERS = [
-    *["version", "errors", "records", "spec", "target", "problem", "sdp", "teacher", "certificate", "dataset", "goal"],
+    *[
+        "version",
+        "errors",
+        "records",
+        "spec",
+        "target",
+        "problem",
+        "sdp",
+        "teacher",
+        "certificate",
+        "proof",
+        "dataset",
+        "goal",
+    ],
     *["network", "training", "store", "emit", "runner", "verification", "report", "pipeline", "terminal", "cli"],
     *["__init__", "__main__"],
 ]

@@ -4,10 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rmpcgen.certificate.bounds import row_margin, slip
-from rmpcgen.certificate.record import Table
+from rmpcgen.certificate.record import InvariantSet
+from rmpcgen.certificate.shapes import Ellipsoid
 from rmpcgen.problem import Problem
-from rmpcgen.problem.interface import make_interface
 from rmpcgen.problem.record import EXTENT
 from rmpcgen.records import Array
 from rmpcgen.sdp import Affine, Block, Program, diagonal, lmi, solve_batched, variable
@@ -15,8 +14,8 @@ from rmpcgen.teacher.coordinates import Coordinates
 from rmpcgen.teacher.lmis import Lmis, soft_rows
 
 _INSIDE = 1 - 1e-3  # of each limit; the rest is for rounding
-_BLURS = 1.5, 4.0, 0.7, 10.0  # times the share that sensor error would take of a round ellipsoid
-_MOST_BLUR = 0.15
+_SENSOR_SHARES = 1.5, 4.0, 0.7, 10.0  # times the share that sensor error would take of a round ellipsoid
+_MOST_SENSOR_SHARE = 0.15
 _THINNEST = 1e-4  # the least eigenvalue of Q, where the teacher's ellipsoids are round and the state has length one
 
 
@@ -41,15 +40,14 @@ def _absorbs(lmis: Lmis, generators: Array, name: str) -> list[Block]:
 def _program(at: Coordinates, request: Request, rho: float, share: float) -> tuple[Program, Array]:
     """Each ellipsoid is solved divided by a length of its own, which is returned too."""
     problem, lmis, n = at.problem, Lmis(at), at.problem.n
-    found = slip(problem, make_interface(problem.frame), problem.AB)
     H, seen = at.T @ request.H, at.T @ np.diag(problem.sensor)[:, problem.sensor > 0]
     pushes = np.unique(at.T @ problem.D, axis=0) / (share * (1 - rho))
     pushes = pushes[:, :, np.abs(pushes).max((0, 1), initial=0) > 1e-6 * np.abs(H).max()]
     noise = np.linalg.norm(seen, axis=0).sum()
-    least = max(np.linalg.norm(pushes, axis=1).sum(1).max(), noise / _MOST_BLUR)
+    least = max(np.linalg.norm(pushes, axis=1).sum(1).max(), noise / _MOST_SENSOR_SHARE)
     length = np.maximum(np.linalg.norm(H, axis=(1, 2)), least)[:, None, None]
     # The share of the ellipsoid that sensor error may take. The gain passes it on, so the checker decides what suits.
-    blur = np.minimum(np.resize(_BLURS, len(H))[:, None, None] * noise / length, _MOST_BLUR)
+    sensor_share = np.minimum(np.resize(_SENSOR_SHARES, len(H))[:, None, None] * noise / length, _MOST_SENSOR_SHARE)
     W = variable("W", H.shape[2])
     trace = sum((W.entry(i, i) for i in range(1, H.shape[2])), W.entry(0, 0))
     blocks = [*lmis.contraction(rho), lmi([W], [H / length, lmis.Q]), lmi([lmis.Q - _THINNEST * np.eye(n)])]
@@ -58,12 +56,14 @@ def _program(at: Coordinates, request: Request, rho: float, share: float) -> tup
     for g, push in enumerate(pushes if pushes.size else ()):
         blocks += _absorbs(lmis, push / length, f"tau {g}")
     if noise:
-        blocks += _absorbs(lmis, seen / (blur * length), "tau seen")
+        blocks += _absorbs(lmis, seen / (sensor_share * length), "tau seen")
 
-    margin = row_margin(problem.states.rows, found, np.full(n + problem.m, 2.0))
+    rows = problem.states.rows
+    margin = (np.abs(rows @ problem.D).sum(2) + np.abs(rows @ problem.A) @ problem.sensor).max(0)
+    margin += np.abs(rows) @ (2 * problem.remainder.sum(1) + problem.noise)
     rooms = np.where(soft_rows(at), np.sqrt(request.beta)[:, None], 1) * _INSIDE
     rooms[:, len(problem.moves.rows) :] -= margin
-    rooms /= 1 + 2 * blur[:, 0]
+    rooms /= 1 + 2 * sensor_share[:, 0]
     bounds: list[Affine | Array] = [(room * np.abs(room))[:, None, None] / (length * at.limit) ** 2 for room in rooms.T]
     # Every scaled entry stays under EXTENT, and a widest ellipsoid stays near what it is asked to hold.
     norms = np.linalg.norm(at.back, axis=1)
@@ -73,6 +73,11 @@ def _program(at: Coordinates, request: Request, rho: float, share: float) -> tup
     squares = [row[None, :n] @ lmis.Q @ row[:n, None] for row in (at.back / norms[:, None])[:n]]
     squares += [entries.entry(j, j) for j in range(problem.m)]
     blocks += [lmi([extents[:, :, [i]] - square]) for i, square in enumerate(squares)]
+    if problem.between:  # a limit that holds between samples holds on the ellipsoid itself, and not only on its image
+        first = len(problem.moves.rows)
+        for i in np.unique(problem.between.limit):
+            row = at.limit_rows[1][[i]] / at.limit
+            blocks.append(lmi([bounds[first + i] - row @ lmis.Q @ row.T]))
     return Program(trace if request.widest else lmis.gamma, blocks), length
 
 
@@ -85,32 +90,24 @@ def _cost_bound(problem: Problem, root: Array, F: Array) -> float:
     return float(np.linalg.eigvalsh(shrink @ stage @ shrink.mT).max())
 
 
-def solve_candidates(at: Coordinates, request: Request, rho: float, share: float) -> Table:
-    """The well-formed ellipsoids, not yet checked. The disturbance may take `share` of the contraction."""
-    n = at.problem.n
+def solve_candidates(
+    at: Coordinates, request: Request, rho: float, share: float, setpoints: Array
+) -> list[InvariantSet]:
+    """The well-formed ellipsoids, not yet checked. The disturbance may take `share` of the contraction.
+
+    |L z| is the root of the gain's bound on the cost, so ellipsoids can be compared by it.
+    """
     program, length = _program(at, request, rho, share)
     y = solve_batched(program, tolerance=1e-7).y
-    rows = []
+    found = []
     for Q, Y, scale, beta in zip(program.value("Q", y), program.value("Y", y), length, request.beta, strict=True):
         try:
             root = np.linalg.qr(np.linalg.solve(np.linalg.cholesky(Q), at.T) / scale).R
             F = at.u_scale[:, None] * np.linalg.solve(Q, Y.T).T @ at.T
-            size = np.sqrt(_cost_bound(at.problem, root, F))
+            radius = np.sqrt(_cost_bound(at.problem, root, F))
         except np.linalg.LinAlgError:
             continue
-        if np.isfinite(size):
-            rows.append((beta > 1, root * size, F, size))
-    rows.sort(key=lambda row: row[0])
-    L, F, size = (np.array([row[i] for row in rows]) for i in (1, 2, 3))
-    return Table(L.reshape(-1, n, n), F.reshape(-1, at.problem.m, n), size, sum(not row[0] for row in rows))
-
-
-def tier_order(*tables: Table) -> Array:
-    """The order that puts the hard ellipsoids of them all first."""
-    return np.argsort(np.concatenate([np.arange(len(table)) >= table.hard for table in tables]), kind="stable")
-
-
-def merge(*tables: Table) -> Table:
-    order = tier_order(*tables)
-    L, F, size = (np.concatenate([getattr(table, name) for table in tables])[order] for name in ("L", "F", "size"))
-    return Table(L, F, size, sum(table.hard for table in tables))
+        if np.isfinite(radius):
+            shape = Ellipsoid(root * radius, np.array([radius]), setpoints)
+            found.append(InvariantSet(shape, F, shape, soft=bool(beta > 1)))
+    return found

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rmpcgen.certificate.candidates import merge, tier_order
-from rmpcgen.certificate.record import Table
+from rmpcgen.certificate.record import InvariantSet
 from rmpcgen.records import Array
 
 # Costs are in units of the log of a state's cost bound, averaged over the states.
@@ -17,14 +16,20 @@ _NEGLIGIBLE = 1e-3, 1e-2  # such an extent, in scaled units
 
 @dataclass(frozen=True)
 class Pool:
-    """Candidates, with the radius of each one's core in floats and, roughly, in fixed point."""
+    """Sound ellipsoids, with the radius of each one's core in floats and, roughly, in fixed point."""
 
-    table: Table
+    sets: list[InvariantSet]
     cores: Array
 
+    @property
+    def radii(self) -> Array:
+        return np.array([each.shape.bound[0] for each in self.sets])
+
     def __add__(self, other: "Pool") -> "Pool":
-        cores = np.concatenate([self.cores, other.cores])[tier_order(self.table, other.table)]
-        return Pool(merge(self.table, other.table), cores)
+        """Hard ones first."""
+        sets, cores = self.sets + other.sets, np.concatenate([self.cores, other.cores])
+        order = np.argsort([each.soft for each in sets], kind="stable")
+        return Pool([sets[k] for k in order], cores[order])
 
 
 def _locate(losses: Array, weights: Array, hard: int, most: int) -> list[int]:
@@ -46,21 +51,21 @@ def _locate(losses: Array, weights: Array, hard: int, most: int) -> list[int]:
     return sorted(set(chosen))
 
 
-def choose(pool: Pool, z: Array, weights: Array, most: int, thresholds: int) -> Table:
+def choose(pool: Pool, z: Array, weights: Array, most: int, thresholds: int) -> list[InvariantSet]:
     """The final set is as large as the largest core, so the choice is made under a few ceilings on that."""
-    table = pool.table
-    values, soft = table.values(z), np.arange(len(table)) >= table.hard
-    losses = np.where(values <= table.size, np.log(values + pool.cores[:, 0]) + _SOFT * soft, np.inf)
+    values = np.column_stack([each.shape.levels(z) for each in pool.sets]) * pool.radii
+    soft, radii = np.array([each.soft for each in pool.sets]), pool.radii
+    losses = np.where(values <= radii, np.log(values + pool.cores[:, 0]) + _SOFT * soft, np.inf)
     least = losses.min(1, keepdims=True)
     losses = np.minimum(losses - np.where(np.isfinite(least), least, 0), _UNCOVERED).astype(np.float32)
-    extents = pool.cores * table.reaches().max(1, keepdims=True)
+    extents = pool.cores * (np.array([each.shape.extent[: z.shape[1]].max() for each in pool.sets]) / radii)[:, None]
     prices = np.log1p(extents / _NEGLIGIBLE) @ _FINAL_SET + extents[:, 0]  # as large as the region, it says little
     found: list[tuple[float, Array]] = []
-    allowed = np.arange(len(table))
-    while len(found) < thresholds and (hard := int((allowed < table.hard).sum())):
+    allowed = np.arange(len(radii))
+    while len(found) < thresholds and (hard := int((~soft[allowed]).sum())):
         chosen = allowed[_locate(losses[:, allowed], weights.astype(np.float32), hard, most)]
         found.append((float(weights @ losses[:, chosen].min(1) + prices[chosen].max()), chosen))
         if found[-1][0] > min(each[0] for each in found) + 0.5:
             break
         allowed = np.flatnonzero(prices < prices[chosen].max() - 0.08)
-    return table.take(min(found, key=lambda each: each[0])[1])
+    return [pool.sets[k] for k in min(found, key=lambda each: each[0])[1]]

@@ -1,123 +1,177 @@
-"""Choose the table: few ellipsoids that cover the feasible region, with cost bounds near the teacher's."""
+"""Choose the table: ellipsoids for any plant, and polytopes where they certify more or end in a smaller final set."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from rmpcgen.certificate.bounds import bounds
-from rmpcgen.certificate.candidates import Request, merge, solve_candidates
-from rmpcgen.certificate.choice import Pool, choose
-from rmpcgen.certificate.guard import LARGEST_SIZE, own_cores, rounded, sound
-from rmpcgen.certificate.record import Table
+from rmpcgen.certificate.chain import make_chain, preference
+from rmpcgen.certificate.ellipsoids import EllipsoidStart, design_ellipsoids, first_ellipsoids, is_disturbed, normalised
+from rmpcgen.certificate.fitting import SMALLEST_TERMINAL, fitted
+from rmpcgen.certificate.gains import FEW_FACES, WORD_PRICE, PolytopeSearch, lqr_gains, suits_polytopes
+from rmpcgen.certificate.margins import Margins
+from rmpcgen.certificate.polytopes import Work
+from rmpcgen.certificate.record import InvariantSet, Table
+from rmpcgen.certificate.shapes import Polytope
 from rmpcgen.problem import Problem
-from rmpcgen.problem.interface import FLOAT, make_interface
-from rmpcgen.problem.lqr import factor, nominal_rate
+from rmpcgen.problem.interface import make_interface
 from rmpcgen.records import Array, Progress, silent
 from rmpcgen.teacher import Labels, Teacher
-from rmpcgen.teacher.coordinates import Coordinates
-from rmpcgen.teacher.workers import entries
 
-_ROUNDS = 8
-_BATCH = 8
-_SHARES = 0.5, 0.9
-_FIXED_ERROR = 2e-6  # about what fixed point adds to each entry of the next state
+_STATES = 6000
+_FIXED_POINT = 2e-6  # about what fixed point adds to a conversion
+_WORTHWHILE = 0.002  # of the region: the least that a polytope must add, beyond the price of its constants
+_MOST_POLYTOPES = 3  # of each tier
+_WORK = 1e9, 6e10  # for the first gains, and for each whole region that is left to gain: about 2 s and 120 s
+_AT_REST = 4  # a multiply-add in every step costs as much as so many constants
+_FINAL_SET_PRICE = 0.02  # of what is certified, for a final set smaller by a factor of e or by a tenth of the region
 
 
 @dataclass(frozen=True)
 class Start:
-    """Some sound ellipsoids, and the share of their contraction that the disturbance needed."""
+    """Some sets that make a certificate, however small."""
 
-    pool: Pool
-    share: float
-
-
-def _disturbed(problem: Problem) -> bool:
-    return bool(np.abs(problem.D).max(initial=0) > 1e-9 or problem.sensor.any())
+    ellipsoids: EllipsoidStart | None
+    sets: list[InvariantSet]
 
 
-def _rates(problem: Problem) -> list[float]:
-    """A ladder of rates below the nominal LQR's. A disturbance may call for faster ones too."""
-    natural = 1 - nominal_rate(problem)
-    fastest, slowest = 0.5 if _disturbed(problem) else natural / 2, np.clip(natural / 300, 4e-5, 3e-4)
-    steps = 9 if _disturbed(problem) else 5
-    return list(1 - np.geomspace(max(fastest, 2 * slowest), slowest, steps))
+class _Selection:
+    """Sets are judged on uniform draws from the region, about any setpoint, that meet the hard limits."""
+
+    def __init__(self, problem: Problem, seed: int) -> None:
+        self.problem, self.seed, io = problem, seed, make_interface(problem.frame)
+        self.margins, self.padded = Margins(problem, io), Margins(problem, io, padding=_FIXED_POINT)
+        rng, ends = np.random.default_rng([seed, 5]), self.margins.plant.setpoints
+        z = rng.uniform(problem.region_min, problem.region_max, (_STATES, problem.n))
+        z = z[problem.within_limits(z)] if problem.within_limits(z).mean() > 0.1 else z
+        v = rng.uniform(ends[0], ends[1], (len(z), ends.shape[1])) * (rng.random((len(z), 1)) < 0.5)
+        self.states = np.hstack([z, v])
+
+    def sound(self, sets: list[InvariantSet]) -> list[InvariantSet]:
+        """Scaling an ellipsoid's rows changes how they round, which a few do not survive."""
+        return list(filter(None, (fitted(self.margins, each) for each in sets)))
+
+    def covered(self, sets: list[InvariantSet]) -> Array:
+        return (
+            np.asarray((Table(tuple(sets)).levels(self.states) <= 1).any(1))
+            if sets
+            else np.zeros(len(self.states), bool)
+        )
+
+    def final_size(self, sets: list[InvariantSet]) -> float:
+        """The largest scaled extent of the final set. It is infinite where there is no certificate."""
+        chain = make_chain(self.margins, sets)
+        extents = [each.shape.extent[: self.problem.n].max() for each in chain.sets[: chain.terminal]]
+        return float(max(max(extents, default=np.inf), 30 * SMALLEST_TERMINAL))
+
+    def search(self, gains: list[Array], soft: bool, work: float) -> PolytopeSearch:
+        search = PolytopeSearch(self.problem, self.padded, self.states, soft, Work(work), self.seed)
+        search.start(gains)
+        return search
+
+    def polytopes(self, sets: list[InvariantSet], soft: bool) -> list[InvariantSet]:
+        """More sets for this tier. A hard one earns its place also where only soft ones hold the state."""
+        rivals, added = [each for each in sets if soft or not each.soft], list[InvariantSet]()
+        left = 1 - self.covered(rivals).mean()
+        steadier = not soft and is_disturbed(self.problem) and self.final_size(sets) > 0.03
+        if left < 2 * _WORTHWHILE and not steadier:
+            return []
+        widest = sorted(rivals, key=lambda each: -self.covered([each]).mean())[:4]
+        gains = [*(each.F for each in widest), *lqr_gains(self.problem)]
+        search = self.search(gains, soft, _WORK[0] + _WORK[1] * left**2 / 8)
+        steadiest = search.steadiest(Work(_WORK[0])) if steadier else None
+        for turn in range(_MOST_POLYTOPES):
+            covered = self.covered(rivals + added + ([steadiest] if steadiest else []))
+            search.improve(covered, _WORK[1] / 8**turn)
+            if not (found := search.worthiest(covered, _WORTHWHILE, steadiest, Work(4 * _WORK[0]))):
+                break
+            added += found
+        return added + ([steadiest] if steadiest else [])
+
+    def _loss(self, sets: list[InvariantSet]) -> float:
+        tiers = (self.covered(sets), self.covered([each for each in sets if not each.soft]))
+        size, chain = self.final_size(sets), make_chain(self.margins, sets)
+        # At rest, each step tests a terminal set at every vertex, and for the sample.
+        at_rest = (len(self.problem.A) + 3) * sum(each.shape.words for each in chain.sets[: chain.terminal])
+        words = sum(each.shape.words for each in sets) + _AT_REST * at_rest
+        return float(
+            -np.log(np.mean(tiers) + 1e-3) + _FINAL_SET_PRICE * (np.log(size) + 10 * size) + WORD_PRICE * words
+        )
+
+    def _stands_out(self, each: InvariantSet, rivals: list[InvariantSet]) -> bool:
+        """Whether some of an ellipsoid's edge lies outside the rivals, so that the guard would ever choose it."""
+        directions = np.random.default_rng(0).normal(size=(200, self.states.shape[1]))
+        edge = each.shape.farthest(directions) * 0.99
+        return not rivals or (Table(tuple(rivals)).levels(edge) > 1).all(1).mean() > 0.05
+
+    def _ending_closer(self, sets: list[InvariantSet]) -> list[InvariantSet]:
+        """Leave out the owner of the widest terminal set, again and again, and keep the best table on the way."""
+        tables = [sets]
+        while (chain := make_chain(self.margins, tables[-1])).terminal > 1:
+            widest = max(chain.sets[: chain.terminal], key=lambda each: each.shape.extent[: self.problem.n].max())
+            tables.append([each for each in tables[-1] if each.F is not widest.F])
+        return min(tables, key=self._loss)
+
+    def pruned(self, sets: list[InvariantSet], keep_ellipsoids: bool) -> list[InvariantSet]:
+        """Leave out each set that widens the final set by more than it covers, or that earns nothing.
+
+        An ellipsoid that later sets cover still earns its place by its cheaper test, or with no network by its gain.
+        """
+        sets = self._ending_closer(sets)
+        if not any(isinstance(each.shape, Polytope) for each in sets):
+            return sets
+        smallest, loss = min(sets, key=lambda each: each.shape.extent.max()), self._loss(sets)
+        for each in sorted(sets, key=lambda each: -each.core.extent[: self.problem.n].max()):
+            others = [one for one in sets if one is not each]
+            if not others:
+                break
+            cheap = [one for one in others if isinstance(one.shape, Polytope) and len(one.shape.rows) <= FEW_FACES]
+            preferred = [one for one in others if preference(one) < preference(each)]
+            rivals = preferred if keep_ellipsoids or each is smallest else preferred + cheap
+            idle = isinstance(each.shape, Polytope) or not self._stands_out(each, rivals)
+            if (without := self._loss(others)) < loss + (_WORTHWHILE / 4 if idle else -_WORTHWHILE):
+                sets, loss = others, without
+        return sets
 
 
-def _sound_candidates(at: Coordinates, requests: list[Request], share: float) -> Pool:
-    """The candidates that pass the checker's own tests."""
-    problem = at.problem
-    parts = [solve_candidates(at, request, rho, share) for request in requests for rho in _rates(problem)]
-    table = merge(*parts)
-    if not len(table):
-        return Pool(table, np.zeros((0, 2)))
-    # The checker's absolute errors are relative to the final sizes, which are only known after the choice.
-    unit = table.size / LARGEST_SIZE
-    sized = rounded(replace(table, L=table.L / unit[:, None, None], size=table.size / unit), FLOAT)
-    found = bounds(problem, make_interface(problem.frame), sized, FLOAT.coefficients(problem.AB))
-    keep = np.flatnonzero(sound(problem, sized, found))
-    rounding = _FIXED_ERROR * np.linalg.norm(sized.L, axis=1).sum(1) / np.maximum(1 - found.rho, 1e-9)
-    cores = np.column_stack([own_cores(found), own_cores(found) + rounding]) * unit[:, None]
-    return Pool(table.take(keep), cores[keep])
-
-
-def _requests(at: Coordinates, z: Array, beta: Array, rng: np.random.Generator) -> list[Request]:
-    """Ellipsoids for some of these states: through each, and as wide as can be about its neighbours."""
-    w = z @ at.T.T
-    d = w / np.linalg.norm(w, axis=1, keepdims=True)
-    picked = rng.choice(len(z), _BATCH, replace=len(z) < _BATCH)
-    shares = np.resize([1, 1, 0.5, 0.25, 0.1, 0.1, 0.03, 0.01], _BATCH)
-    moments, widenings = [], []
-    for i, share in zip(picked, shares, strict=True):
-        near = np.argsort(-np.abs(d @ d[i]))[: max(1, int(share * len(z)))]
-        rows = factor(z[near].T @ z[near] / len(near))
-        moments.append(np.pad(rows.T, ((0, 0), (0, z.shape[1] - len(rows)))))
-        widenings.append(beta[near].max())
-    shapes = np.array(moments)
-    through = Request(1.01 * z[picked, :, None], np.where(beta[picked] > 1, 1.1 * beta[picked], 1))
-    round_ = Request(
-        shapes * rng.uniform(1, 2, (_BATCH, 1, 1)), np.where(np.array(widenings) > 1, 1.1 * np.array(widenings), 1)
-    )
-    return [through, round_, replace(round_, widest=True, beta=np.where(np.arange(_BATCH) == 0, 1, round_.beta))]
-
-
-def _probe(at: Coordinates, z: Array) -> list[Request]:
-    """Hard ellipsoids at a ladder of sizes. Where these fail, no others are tried."""
-    rows = factor(z.T @ z / len(z))
-    H = rows.T * np.geomspace(2, 0.01, _BATCH)[:, None, None]
-    return [Request(H, np.ones(_BATCH)), Request(H, np.ones(_BATCH), widest=True)]
-
-
-def first_candidates(at: Coordinates, z: Array) -> Start | None:
-    """None where no certificate is found."""
-    probe = _probe(at, z)
-    for share in _SHARES if _disturbed(at.problem) else _SHARES[:1]:
-        if (pool := _sound_candidates(at, probe, share)).table.hard:
-            return Start(pool, share)
+def find_start(teacher: Teacher, z: Array) -> Start | None:
+    """A quick search about these feasible states. None where it finds no certificate."""
+    problem, selection = teacher.problem, _Selection(teacher.problem, 0)
+    if ellipsoids := first_ellipsoids(teacher.at, selection.margins, z):
+        pool = ellipsoids.pool
+        for k in np.argsort(pool.cores[:, 0] / pool.radii)[:8]:
+            if np.isfinite(selection.final_size(sets := selection.sound(normalised([pool.sets[k]])))):
+                return Start(ellipsoids, sets)
+    if suits_polytopes(selection.margins, needed=True):
+        search = selection.search(lqr_gains(problem), False, _WORK[0])
+        if (found := search.steadiest(Work(_WORK[0]))) and np.isfinite(selection.final_size([found])):
+            return Start(None, [found])
     return None
 
 
-def design_table(teacher: Teacher, feasible: Labels, known: Start, seed: int, progress: Progress = silent) -> Table:
-    """`known` is what `check` found. It stands in where these states lead to nothing, so that both agree."""
-    at, problem, rng = teacher.at, teacher.problem, np.random.default_rng([seed, 2])
-    labels = feasible[rng.permutation(np.flatnonzero(feasible.z.any(1)))[:6000]]
-    progress("Choosing the guard's table", 0, 1)
-    start = first_candidates(at, labels.z) or known
-    pool, share = start.pool, start.share
+def _with_polytopes(selection: _Selection, sets: list[InvariantSet]) -> list[InvariantSet]:
+    if suits_polytopes(selection.margins, needed=all(isinstance(each.shape, Polytope) for each in sets)):
+        sets = sets + selection.polytopes(sets, soft=False)
+        if selection.problem.soft:
+            sets = sets + selection.polytopes(sets, soft=True)
+    return sets
 
-    # States on the way in matter for the cost. Those past a hard limit need not be covered.
-    inner = labels.z[:1500] * np.exp(rng.uniform(-4, 0, (min(1500, len(labels)), 1)))
-    z, beta = np.vstack([labels.z, inner]), np.concatenate([labels.beta, np.ones(len(inner))])
-    weights = np.where(problem.within_limits(z), 1, 0.1) / len(z)
-    rounds = _ROUNDS if entries(problem) < 20_000 else 2
-    most = 16 if problem.n <= 4 else 32
-    for turn in range(rounds):
-        progress("Choosing the guard's table", turn, rounds)
-        table, any_tier = choose(pool, z, weights, most, thresholds=1), turn % 2 == 0
-        missed = ~table.holds(z)[:, : None if any_tier else table.hard].any(1)
-        missed &= problem.within_limits(z) & ((beta == 1) | any_tier)
-        wanted = missed if turn > 1 and missed.any() else np.ones(len(z), bool)
-        pool += _sound_candidates(at, _requests(at, z[wanted], beta[wanted], rng), max(share, _SHARES[turn % 3 == 2]))
-    table = choose(pool, z, weights, most, thresholds=40)
-    progress("Choosing the guard's table", rounds, rounds)
-    unit = table.size.max() / (0.99 * LARGEST_SIZE)
-    return replace(table, L=table.L / unit, size=table.size / unit)
+
+def with_polytopes(problem: Problem, table: Table, seed: int) -> Table:
+    """The table's sets, and any polytopes that add to them."""
+    return Table(tuple(_with_polytopes(_Selection(problem, seed), list(table.sets))))
+
+
+def design_tables(
+    teacher: Teacher, feasible: Labels, start: Start, seed: int, is_the_controller: bool, progress: Progress = silent
+) -> list[Table]:
+    """The best table, and then any smaller one. With no network, the table `is_the_controller`, and its cost counts."""
+    selection, stage = _Selection(teacher.problem, seed), "Choosing the guard's table"
+    sets = design_ellipsoids(start.ellipsoids, selection.margins, feasible, seed, progress) if start.ellipsoids else []
+    sets = selection.sound(sets)
+    if not np.isfinite(selection.final_size(sets)):
+        sets = sets + start.sets
+    progress(f"{stage}: polytopes", 0, 1)
+    best = selection.pruned(_with_polytopes(selection, sets), is_the_controller)
+    progress(f"{stage}: polytopes", 1, 1)
+    has_more = any(all(each is not one for one in sets) for each in best)
+    return [Table(tuple(each)) for each in ([best, sets] if has_more else [best])]

@@ -1,58 +1,82 @@
-"""The certificate: a table of invariant ellipsoids, and the guard's constants that follow from it."""
+"""The certificate: a table of robust positively invariant sets, and the guard's constants that follow from it."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
+from rmpcgen.certificate.shapes import Shape
 from rmpcgen.problem import Problem
 from rmpcgen.problem.interface import Interface
 from rmpcgen.records import Array
 
+BISECTIONS = 7  # by which a refused move is corrected: to within 1% of its distance from the fallback's
+
+
+@dataclass(frozen=True)
+class InvariantSet:
+    """The move u = clip(F z) keeps the state in `shape` and inside the limits, and brings it ever nearer to `core`.
+
+    A `soft` set meets only the hard limits.
+    """
+
+    shape: Shape
+    F: Array
+    core: Shape
+    soft: bool = False
+
 
 @dataclass(frozen=True)
 class Table:
-    """Ellipsoid k is |L_k z| <= size_k, with L_k upper triangular, and u = F_k z keeps the state inside it.
-
-    |L_k z| is the root of that gain's cost bound, up to one common factor. The first `hard` ellipsoids meet every
-    limit; the rest let soft limits give way.
-    """
-
-    L: Array
-    F: Array
-    size: Array
-    hard: int
+    sets: tuple[InvariantSet, ...]
 
     def __len__(self) -> int:
-        return len(self.size)
+        return len(self.sets)
 
-    def values(self, z: Array) -> Array:
-        """|L_k z| for each state and ellipsoid."""
-        return np.asarray(np.linalg.norm(z @ self.L.mT, axis=2).T)
+    @property
+    def gains(self) -> Array:
+        return np.array([each.F for each in self.sets])
 
-    def reaches(self) -> Array:
-        """For each ellipsoid, the most that each entry of z can be where |L_k z| is one."""
-        return np.asarray(np.linalg.norm(np.linalg.inv(self.L), axis=2))
-
-    def holds(self, z: Array) -> Array:
-        return np.asarray(self.values(z) <= self.size)
+    def levels(self, z: Array) -> Array:
+        """For each state and set, the factor by which the set must grow to hold it. Without v, it is zero."""
+        missing = self.sets[0].shape.n + self.sets[0].shape.setpoints.shape[1] - z.shape[1]
+        s = np.pad(z, ((0, 0), (0, missing)))
+        return np.column_stack([each.shape.levels(s) for each in self.sets])
 
     def covers(self, problem: Problem, z: Array) -> Array:
-        """Whether each state is certified, and meets the hard state limits already."""
-        return np.asarray(self.holds(z).any(1) & problem.within_limits(z))
-
-    def take(self, rows: Array) -> "Table":
-        """`rows` must be in rising order."""
-        return Table(self.L[rows], self.F[rows], self.size[rows], int((rows < self.hard).sum()))
+        """Whether each state is in some set, and meets the hard state limits already."""
+        return np.asarray((self.levels(z) <= 1).any(1) & problem.within_limits(z))
 
 
 @dataclass(frozen=True)
-class Steering:
+class EmittedSet:
+    """One set as the C holds it. Each threshold has an entry for each of the shape's measures.
+
+    The true state is in the set if a sample's measures are at most `enter`, and outside if one is over `keep`.
+    It will be in the set if, at every vertex, those of the prediction are at most  `next` - `spread` . |y|.
+    """
+
+    exact: InvariantSet
+    successor: int  # the set that holds this one's core: an earlier one, or itself if it is terminal
+    rows: Array
+    F: Array
+    enter: Array
+    keep: Array
+    next: Array
+    spread: Array
+
+
+@dataclass(frozen=True)
+class Governor:
     """The constants that move the applied setpoint v. All are in working units, about r0."""
 
-    room_squared: Array  # v moves only as far as keeps the state within this of some hard ellipsoid
+    step: Array  # from any terminal set's core, v may move this far
+    halvings: int  # how often the way to the goal may be halved
+    room: tuple[Array, ...]  # for each set, the thresholds under which v may move farther than that
+    slide: tuple[
+        Array, ...
+    ]  # for an ellipsoid, from z to the v nearest to it; for a polytope, v for a unit of each measure
     r_low: Array
     r_high: Array
-    nearest: Array  # from the measurement's deviation to the v whose equilibrium is nearest
     output: Array  # from z to the output's distance from v
     headroom: Array
     integral_gain: Array
@@ -60,29 +84,34 @@ class Steering:
 
 @dataclass(frozen=True)
 class Guard:
-    """Every number here is one that the emitted code holds exactly."""
+    """But for the exact sets, every number here is one that the emitted code holds exactly.
+
+    The terminal sets come first, then the other hard ones, and then the soft ones. The guard prefers an earlier set.
+    """
 
     interface: Interface
-    table: Table
-    size_squared: Array
-    core: Array  # the state ends up where |L_k z| <= core_k for some k
-    core_squared: Array
-    blur: Array  # twice what sensor error may add to |L_k z|; empty without any
-    delta: Array  # disturbance, sensor error and rounding add at most delta_k + spread . |(z, u)| to |L_k z|
-    spread: Array
-    rate: Array  # lambda: outside the cores, every gain lowers its own |L_k z| by this factor
-    pace: Array  # for each ellipsoid, the smaller factor that a proposed move must keep to
-    slack: Array  # the budget is at most this many times the state's value
-    AB: Array
-    rows: Array  # the state limits, hard ones first, and their bounds after tightening
-    row_low: Array
-    row_high: Array
-    hard_rows: int
-    move_low: Array  # soft input limits on the scaled u; empty when there are none
-    move_high: Array
-    steering: Steering | None
+    sets: tuple[EmittedSet, ...]
+    terminal: int
+    widest: int  # the set whose gain is used outside them all
+    widest_hard: int
+    patience: int  # the samples that a proposer has for reaching a terminal set
+    M: Array
+    miss: Array  # the next sample of each state lies within  miss + miss_spread . |y|  of the vertices' predictions
+    miss_spread: Array
+    far: Array  # one value: a state that is overdue and farther from rest has lost its setpoint
+    limit_rows: Array  # on y, with their bounds after tightening; each is tightened by limit_spread . |y| too
+    limit_low: Array
+    limit_high: Array
+    limit_spread: Array
+    hard_limits: int
+    governor: Governor | None
 
     @property
-    def noisy(self) -> bool:
-        """Whether there is sensor error, so that the guard remembers a bound between steps."""
-        return bool(len(self.blur))
+    def hard(self) -> int:
+        return sum(not each.exact.soft for each in self.sets)
+
+    @property
+    def table(self) -> Table:
+        """The sets, each cut down to where a first sample is certified."""
+        entered = ((each.exact, each.exact.shape.within(each.enter)) for each in self.sets)
+        return Table(tuple(InvariantSet(shape, exact.F, exact.core, exact.soft) for exact, shape in entered))

@@ -1,15 +1,18 @@
 """Every constant of the emitted code is in one of these tables, so that the cross-check can read them all back."""
 
 import textwrap
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from rmpcgen.certificate import Guard
+from rmpcgen.certificate import Governor, Guard
 from rmpcgen.emit.render import float_literal
 from rmpcgen.errors import CheckError
 from rmpcgen.network.integer import quantum, whole
-from rmpcgen.problem.interface import Arithmetic
+from rmpcgen.problem import Frame
+from rmpcgen.problem.interface import Arithmetic, Interface
+from rmpcgen.problem.setpoints import setpoint_scale
 from rmpcgen.records import Array
 
 
@@ -50,79 +53,123 @@ def floats(name: str, values: Array, note: str = "") -> CTable:
 class _Maker:
     number: Arithmetic
 
-    def signal(self, name: str, values: Array, note: str = "", wide: bool = False, power: int = 1) -> CTable:
+    def signal(self, name: str, values: Array, note: str = "", wide: bool = False) -> CTable:
         if self.number.fraction is None:
             return floats(name, values, note)
-        held = whole(values, power * self.number.fraction)
+        held = whole(values, self.number.fraction)
         return integers(name, "wide", held, 64, note) if wide else integers(name, "real", held, 32, note)
-
-    def squares(self, name: str, values: Array, note: str = "") -> CTable:
-        return self.signal(name, values, note, wide=True, power=2)
 
     def factors(self, name: str, values: Array, note: str = "", keep: Array | None = None) -> CTable:
         """`keep` packs each matrix, after the shift has been taken from whole rows."""
         shift, kept = self.number.shift(values), values if keep is None else values[:, keep]
-        return (
-            integers(name, "real", whole(kept, shift), 32, note, shift)
-            if self.number.fixed
-            else floats(name, kept, note)
-        )
+        if self.number.fixed:
+            return integers(name, "real", whole(kept, shift), 32, note, shift)
+        return floats(name, kept, note)
 
 
-def guard_tables(guard: Guard) -> list[CTable]:
-    io, table, steering, make = guard.interface, guard.table, guard.steering, _Maker(guard.interface.arithmetic)
-    upper = np.triu(np.ones(table.L.shape[1:], bool))
+def _interface_tables(make: _Maker, io: Interface) -> list[CTable]:
     tables = [
-        make.signal("Z_LOW", io.z_low, "Measurements are clamped to this box, which lies beyond every ellipsoid."),
+        make.signal("Z_LOW", io.z_low, "Measurements are clamped to this box, which lies beyond every set."),
         make.signal("Z_HIGH", io.z_high),
         make.signal("U_LOW", io.u_low, "The hard input and rate limits, rounded inward."),
         make.signal("U_HIGH", io.u_high),
         make.signal("DU_LOW", io.du_low, wide=True),
         make.signal("DU_HIGH", io.du_high, wide=True),
         make.signal("ORIGIN", io.origin, "The operating point, for z and then u."),
-        make.factors("L", table.L, "Ellipsoid k is |L_k z| <= SIZE[k]. These are the upper triangles.", upper),
-        make.factors("GAIN", table.F, "The move F_k z keeps the state in ellipsoid k, and inside the limits."),
-        make.signal("SIZE", table.size),
-        make.squares("SIZE_SQUARED", guard.size_squared),
-        make.factors("CLOSENESS", (table.size.min() / table.size) ** 2),
-        make.signal("CORE", guard.core, "The state ends up where |L_k z| <= CORE[k] for some k."),
-        make.squares("CORE_SQUARED", guard.core_squared),
-        make.signal("DELTA", guard.delta, "Disturbance, sensor error and rounding add at most DELTA + SPREAD . |y|."),
-        make.factors("SPREAD", guard.spread),
-        make.factors("PACE", guard.pace[:, None], "The factor by which the budget falls, in each ellipsoid."),
-        make.factors("SLACK", guard.slack),
-        make.factors("PLANT", guard.AB, "[A, B] at each vertex."),
-        make.factors("LIMIT", guard.rows, "The state limits, hard ones first, with their tightened bounds."),
-        make.signal("LIMIT_LOW", guard.row_low),
-        make.signal("LIMIT_HIGH", guard.row_high),
-        make.signal("MOVE_LOW", guard.move_low, "The soft input limits."),
-        make.signal("MOVE_HIGH", guard.move_high),
+        make.signal("R0", io.r0, "Setpoints are kept as deviations from this one."),
+        make.factors("REST", io.shift, "How the equilibrium moves with the applied setpoint v."),
+        make.signal("V_LOW", io.v_low),
+        make.signal("V_HIGH", io.v_high),
     ]
-    if guard.noisy:
+    if not io.arithmetic.fixed:
+        return [*tables, floats("SCALE", io.scale[io.nz :], "Powers of two."), floats("PER_SCALE", 1 / io.scale)]
+    steps = np.concatenate(quantum(io))
+    return [*tables, floats("QUANTUM", steps, "One count of each input and move."), floats("PER_QUANTUM", 1 / steps)]
+
+
+def _of_kind(guard: Guard, kind: str, values: Sequence[Array]) -> list[Array]:
+    return [value for value, each in zip(values, guard.sets, strict=True) if each.exact.shape.kind == kind]
+
+
+def _set_tables(make: _Maker, guard: Guard, per_unit: Array) -> list[CTable]:
+    sets, n, rows_at, used = guard.sets, guard.interface.nz, [], {"ellipsoid": 0, "polytope": 0}
+    for each in sets:
+        rows_at.append(used[each.exact.shape.kind])
+        used[each.exact.shape.kind] += len(each.enter)
+    rows, first = [each.rows for each in sets], np.cumsum([0, *(len(each.enter) for each in sets)])
+    tables = [
+        integers("FIRST", "int16_t", first, 16, "Where each set's thresholds start, and its rows in L or FACE."),
+        integers("ROWS_AT", "int16_t", np.array(rows_at), 16),
+    ]
+    if L := _of_kind(guard, "ellipsoid", rows):
+        tables.append(
+            make.factors("L", np.array(L), "The upper triangle of each ellipsoid's L.", np.tri(n, dtype=bool).T)
+        )
+    if faces := _of_kind(guard, "polytope", rows):
+        tables.append(make.factors("FACE", np.vstack(faces) * per_unit[: faces[0].shape[1]], "The polytopes' faces."))
+    thresholds = {
+        "ENTER": ([each.enter for each in sets], "With a sample's measures under these, the true state is in the set."),
+        "KEEP": ([each.keep for each in sets], "With one of them over these, it is not."),
+        "NEXT": ([each.next for each in sets], "With a prediction's under NEXT - SPREAD . |y|, the next one is."),
+    }
+    return [
+        *tables,
+        *(make.signal(name, np.concatenate(values), note) for name, (values, note) in thresholds.items()),
+        make.factors("SPREAD", np.array([each.spread for each in sets]) * per_unit),
+        make.factors("GAIN", np.array([each.F for each in sets]), "The clipped move F z keeps the state in its set."),
+    ]
+
+
+def _plant_tables(make: _Maker, guard: Guard, per_unit: Array) -> list[CTable]:
+    tables = [
+        make.factors("PLANT", guard.M * per_unit, "From y to the next z, at each vertex."),
+        make.signal("MISS", guard.miss, "The next sample lies within MISS + MISS_SPREAD . |y| of those predictions."),
+        make.factors("MISS_SPREAD", guard.miss_spread * per_unit),
+        make.signal("FAR", guard.far, "Farther from rest than this, the setpoint counts as lost."),
+    ]
+    if len(guard.limit_rows):
         tables += [
-            make.signal("BLUR", guard.blur, "Sensor error can put |L_k z| this far above a bound that holds."),
-            make.factors("RATE", guard.rate, "Each gain lowers its own |L_k z| by this factor."),
+            make.factors(
+                "LIMIT", guard.limit_rows * per_unit, "The limits on y, hard ones first, with tightened bounds."
+            ),
+            make.signal("LIMIT_LOW", guard.limit_low),
+            make.signal("LIMIT_HIGH", guard.limit_high),
+            make.factors("LIMIT_SPREAD", guard.limit_spread * per_unit),
         ]
-    if io.arithmetic.fixed:
-        steps = np.concatenate(quantum(io))
-        tables += [floats("QUANTUM", steps, "One count of each input and move."), floats("PER_QUANTUM", 1 / steps)]
-    else:
-        tables += [floats("SCALE", io.scale[io.nz :], "Powers of two."), floats("PER_SCALE", 1 / io.scale)]
-    if steering:
+    return tables
+
+
+def _governor_tables(make: _Maker, guard: Guard, governor: Governor) -> list[CTable]:
+    tables = [
+        make.signal("R_LOW", governor.r_low, "The range of the wanted setpoint."),
+        make.signal("R_HIGH", governor.r_high),
+        make.signal("STEP", governor.step, "From near rest, v may always move this far."),
+        make.signal("ROOM", np.concatenate(governor.room), "It moves farther only while the sample stays under these."),
+    ]
+    if nearest := _of_kind(guard, "ellipsoid", governor.slide):
+        tables.append(
+            make.factors("NEAREST", np.vstack(nearest), "From z to the change of v that centres an ellipsoid.")
+        )
+    if slides := _of_kind(guard, "polytope", governor.slide):
+        tables.append(make.factors("SLIDE", np.vstack(slides), "The change of v for one unit of each face's measure."))
+    if governor.headroom.any():
         tables += [
-            make.signal("R0", io.r0, "Setpoints are kept as deviations from this one."),
-            make.factors("REST", io.shift, "How the equilibrium moves with the applied setpoint v."),
-            make.signal("R_LOW", steering.r_low),
-            make.signal("R_HIGH", steering.r_high),
-            make.signal("V_LOW", io.v_low),
-            make.signal("V_HIGH", io.v_high),
-            make.squares("ROOM_SQUARED", steering.room_squared, "v moves only as far as keeps the state within this."),
-            make.factors("NEAREST", steering.nearest, "From a state to the v whose equilibrium is nearest."),
+            make.factors("TRACKED", governor.output, "From z to the output's distance from v."),
+            make.signal("HEADROOM", governor.headroom),
+            make.factors("INTEGRAL_GAIN", governor.integral_gain),
         ]
-    if steering and steering.headroom.any():
-        tables += [
-            make.factors("TRACKED", steering.output, "From z to the output's distance from v."),
-            make.signal("HEADROOM", steering.headroom),
-            make.factors("INTEGRAL_GAIN", steering.integral_gain),
-        ]
+    return tables
+
+
+def working_setpoint(frame: Frame, io: Interface) -> Array:
+    """The scaled v in one working unit. It is a power of two, so a factor takes it up exactly."""
+    return io.r_unit / setpoint_scale(frame.tracking) if frame.tracking else io.r_unit
+
+
+def guard_tables(guard: Guard, frame: Frame) -> list[CTable]:
+    io, make = guard.interface, _Maker(guard.interface.arithmetic)
+    per_unit = np.concatenate([np.ones(io.nz), working_setpoint(frame, io), np.ones(frame.nu)])
+    tables = [*_interface_tables(make, io), *_set_tables(make, guard, per_unit), *_plant_tables(make, guard, per_unit)]
+    if guard.governor:
+        tables += _governor_tables(make, guard, guard.governor)
     return [each for each in tables if each.values.size]

@@ -139,7 +139,4 @@ def integer_law(network: IntegerNetwork | None, io: Interface, given: Array) -> 
     v = (given[:, nz:] - signal(io.r0)).clip(signal(io.v_low), signal(io.v_high))
     rest = signal(io.origin) + narrow(v @ whole(io.shift, number.shift(io.shift)).T, number.shift(io.shift))
     u = rest[:, nz:] + (network(measured - rest[:, :nz]) if network else 0)
-    if len(io.du_low):
-        previous = measured[:, nz - len(io.du_low) :]
-        u = u.clip(previous + signal(io.du_low), previous + signal(io.du_high))
-    return np.asarray(u.clip(signal(io.u_low), signal(io.u_high)))
+    return signal(io.clip(u * number.unit, measured[:, nz - len(io.du_low) :] * number.unit))

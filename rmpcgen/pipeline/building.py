@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from rmpcgen.certificate.design import design_table
-from rmpcgen.certificate.guard import SLACK_FOR, make_guard
+from rmpcgen.certificate.design import design_tables
+from rmpcgen.certificate.guard import make_guard
 from rmpcgen.dataset import Labeller, make_dataset
 from rmpcgen.errors import CheckError, InputError
 from rmpcgen.goal import derived_goal, stated_goal
@@ -66,15 +66,15 @@ def make_controller(
     problem, label = teacher.problem, labeller(teacher, workers, progress)
     dataset = make_dataset(problem, label, spec.training.samples, seed)
     training, validation, public, private, fresh = (dataset.feasible(name) for name in dataset.sets)
-    table = design_table(teacher, training, trial.candidates, seed, progress)
-    guard = make_guard(problem, table, make_interface(problem.frame), SLACK_FOR[spec.network.objective])
+    table, *smaller = design_tables(teacher, training, trial.candidates, seed, spec.network.hidden == [], progress)
+    guard = make_guard(problem, table, make_interface(problem.frame))
     goal = stated_goal(spec, problem.m) or derived_goal(problem, guard, training.u, spec.accuracy.mu)
     imitates = spec.network.objective == "imitate" and (spec.network.hidden != [] or goal.required)
     draft = Controller(
         source=source,
         seed=seed,
         problem=problem,
-        guard=guard,
+        table=table,
         network=Network(),
         yardstick=None,
         goal=goal if imitates else None,
@@ -83,6 +83,8 @@ def make_controller(
         private=private,
         fresh=fresh,
     )
+    if smaller and not _fits(draft, delivery, Learned()):
+        draft, guard = replace(draft, table=smaller[0]), make_guard(problem, smaller[0], guard.interface)
     if draft.budget:
         alone = _budget_verdict(draft, delivery)
         insist([replace(alone, detail=f"for the guard alone, {alone.detail}")])

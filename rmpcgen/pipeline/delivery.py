@@ -73,9 +73,8 @@ def choose_delivery(
 
 
 def make_code(controller: Controller, delivery: Delivery) -> Code:
-    problem, guard, integer = controller.problem, controller.guard, None
-    if delivery.fixed:
-        guard = make_guard(problem, guard.table, make_interface(problem.frame, fixed=True), guard.slack[0])
+    problem, integer = controller.problem, None
+    guard = make_guard(problem, controller.table, make_interface(problem.frame, delivery.fixed))
     if delivery.fixed and controller.yardstick:
         z = certified_states(problem, guard.table, 2000, np.random.default_rng(0))
         z[::4] *= np.linspace(0, 1, len(z[::4]))[:, None]

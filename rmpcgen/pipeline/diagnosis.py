@@ -79,8 +79,12 @@ def _binding(teacher: Teacher, z: Array, workers: Workers) -> str:
 
 def limit_notes(problem: Problem, feasible: float) -> list[str]:
     names = ", ".join(lopsided(problem))
-    note = f"The teacher and the ellipsoids take the nearer side of the lopsided limits on {names}"
-    shrunk = [f"{note}, which shrinks the region. A network may use both sides."] if names and feasible < 1 else []
+    note = f"The teacher takes the nearer side of the lopsided limits on {names}"
+    shrunk = (
+        [f"{note}, so it labels less of the region. The guard lets a move use both sides."]
+        if names and feasible < 1
+        else []
+    )
     return shrunk + cramped(problem)
 
 

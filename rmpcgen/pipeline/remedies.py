@@ -43,7 +43,7 @@ def remedies(spec: Spec, changes: list[Change], attempt: Callable[[Spec], object
         return good
 
     found: list[Change] = []
-    tried = 0
+    tried, lines = 0, []
     while tried < len(changes) and len(found) < _OFFERED and time.monotonic() < deadline:
         progress("Looking for a remedy", tried, len(changes))
         change, tried = changes[tried], tried + 1
@@ -51,8 +51,8 @@ def remedies(spec: Spec, changes: list[Change], attempt: Callable[[Spec], object
         implied = any(each.keys(each.least).keys() < change.keys(change.least).keys() for each in found if each.least)
         if not implied and works(change, change.least):
             found.append(change)
+            lines.append(f"- {_words(change, slightest(change))}")
     if not found:
         keys = dict.fromkeys(key for change in changes[:tried] for key in change.keys(change.least))
         return f"No one change was found that helps. These keys were tried: {', '.join(keys)}."
-    lines = [f"- {_words(change, slightest(change))}" for change in found]
     return "\n".join([f"It passes with {'any one of these changes' if found[1:] else 'this change'}:", *lines])

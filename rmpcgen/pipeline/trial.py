@@ -5,7 +5,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from rmpcgen.certificate.design import Start, first_candidates
+from rmpcgen.certificate.design import Start, find_start
 from rmpcgen.dataset import LEAST_FEASIBLE, uniform
 from rmpcgen.errors import CheckError
 from rmpcgen.problem import Problem
@@ -46,9 +46,7 @@ def run_trial(problem: Problem, workers: Workers) -> Trial:
     labels = label_states(teacher, uniform(problem, count, np.random.default_rng(0)), workers)
     if (share := labels.solved.mean()) < LEAST_FEASIBLE:
         raise RefusalError(Stage.FEASIBLE, f"Only {share:.0%} of the region is feasible.")
-    if not (candidates := first_candidates(teacher.at, labels.z[labels.solved])):
-        cause = (
-            "No certificate was found: no ellipsoid inside the limits contracts by more than errors and rounding add."
-        )
+    if not (candidates := find_start(teacher, labels.z[labels.solved])):
+        cause = "No certificate was found: no set inside the limits contracts by more than errors and rounding add."
         raise RefusalError(Stage.CERTIFIED, cause)
     return Trial(teacher, labels, candidates)

@@ -6,12 +6,13 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from rmpcgen.errors import InputError
+from rmpcgen.problem.between import enclose_between
 from rmpcgen.problem.enclosure import enclose
 from rmpcgen.problem.family import Family, read_family
 from rmpcgen.problem.limits import Span, deviations, read_limits, read_region, scaled_limits
 from rmpcgen.problem.modes import typical_move
 from rmpcgen.problem.operating_point import read_operating_point
-from rmpcgen.problem.record import EXTENT, Choices, Frame, Limits, Problem, Tracking
+from rmpcgen.problem.record import EXTENT, Between, Choices, Frame, Limits, Problem, Tracking
 from rmpcgen.problem.setpoints import as_chosen, reach, read_tracking, with_drift, with_integrator, within_rooms
 from rmpcgen.records import Array
 from rmpcgen.spec import Spec, arrays
@@ -118,6 +119,24 @@ def _scaled_limits(spec: Spec, frame: Frame, limits: dict[str, Span]) -> tuple[L
     return scaled_limits(moves), scaled_limits(states)
 
 
+def _between(family: Family, frame: Frame, states: Limits, factors: Array, choices: Choices | None) -> Between | None:
+    """`factors` has one entry for each column of the problem's D. The family lacks the first ones, of disturbance.E."""
+    n, m, hard = frame.nx, frame.nu, np.flatnonzero(~states.soft)
+    if family.dt is None or not len(hard):
+        return None
+    chosen, remainders = zip(
+        *enclose_between(family, states.rows[hard, :n], choices.between if choices else None), strict=True
+    )
+    counts, added = [len(each) for each in chosen], len(factors) - (family.corners.shape[2] - n - m)
+    rows, remainder = np.vstack(chosen), np.repeat(remainders, counts, axis=0)
+    place = _augment(frame, np.eye(n + m)[:, None].repeat(n, axis=1), 0)[:, 0]  # where each column goes in (z, u)
+    D = np.pad(rows[:, n + m :], ((0, 0), (added, 0))) * factors
+    noise = remainder[:, n + m :] @ factors[added:]
+    return Between(
+        hard.repeat(counts), rows[:, : n + m] @ place, D, remainder[:, : n + m] @ place, noise, added > 0, chosen
+    )
+
+
 def assemble(spec: Spec, choices: Choices | None = None) -> Problem:
     """With `choices`, those of an earlier assembly are kept. All that the proof rests on is still derived anew."""
     family = read_family(spec)
@@ -154,7 +173,8 @@ def assemble(spec: Spec, choices: Choices | None = None) -> Problem:
         # The drift is enclosed for setpoints of this size, which is never zero, and scaled to their reach below.
         columns.append(np.abs([tracking.r_min - tracking.r0, tracking.r_max - tracking.r0]).max(0))
         columns[-1] += (columns[-1] == 0) * (np.abs(tracking.C) @ x_scale)
-    enclosure = enclose(family.scaled(x_scale, np.concatenate(columns)), choices.vertices if choices else None)
+    family = family.scaled(x_scale, np.concatenate(columns))
+    enclosure = enclose(family, choices.vertices if choices else None)
     AB = _augment(frame, enclosure.vertices[:, :, : n + m], 1)
     A, B = AB[:, :, :nz], AB[:, :, nz:]
     added = np.broadcast_to(E * w_size[: E.shape[1]] / x_scale[:, None], (len(A), *E.shape))
@@ -192,6 +212,7 @@ def assemble(spec: Spec, choices: Choices | None = None) -> Problem:
         R=R,
         moves=moves,
         states=states,
+        between=_between(family, frame, states, factors(tracking) if tracking else np.ones(len(w_max)), choices),
         region_min=(np.concatenate([region.low - x0, -previous]) / scale)[:nz],
         region_max=(np.concatenate([region.high - x0, previous]) / scale)[:nz],
         enclosure=enclosure.method,

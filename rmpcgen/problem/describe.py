@@ -59,8 +59,8 @@ def cramped(problem: Problem) -> list[str]:
     for limit, room in zip(resolved_limits(problem), [*problem.moves.unit, *problem.states.unit], strict=True):
         if np.abs(limit.row @ across).sum() > 10 * room:
             notes.append(
-                f"At the end of the setpoints' range, the limit on {limit.name} leaves only {room:.3g}. That room is "
-                "kept to at every setpoint, which slows long moves: narrow [tracking], or widen the limit."
+                f"At the end of the setpoints' range, the limit on {limit.name} leaves only {room:.3g}. The teacher "
+                "keeps to that room at every setpoint, which slows a network that imitates it."
             )
     return notes
 

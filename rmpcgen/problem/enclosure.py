@@ -19,7 +19,7 @@ from rmpcgen.spec.schema import MAX_RANGES, MAX_VERTICES
 
 _NODES = 20_000
 _CLOSE = 1e-3  # a remainder this small, relative to the spread of the plants, is worth no further vertex
-_ROUNDING = 1e-12  # covers the doubles in which all this is computed
+ROUNDING = 1e-12  # covers the doubles in which all this is computed
 
 
 @dataclass(frozen=True)
@@ -30,8 +30,10 @@ class Enclosure:
     chosen: bool  # whether the vertices are this module's choice, and not the spec's own
 
 
-def _blends_as_parameters(family: Family) -> Family:
-    """Sampling is not linear, so blends of continuous corners need a grid too. These weights reach every blend."""
+def with_blends_gridded(family: Family) -> Family:
+    """Sampling is not linear, so blends of a few continuous corners get a grid too. These weights reach every blend."""
+    if family.dt is None or len(family.corners) - 1 + len(family.ranges) > MAX_RANGES // 2:
+        return family
     corner, ranges = family.corners[0], dict(family.ranges)
     for other in family.corners[1:]:
         share = sympy.Dummy("share")
@@ -39,8 +41,8 @@ def _blends_as_parameters(family: Family) -> Family:
     return replace(family, corners=corner[None], ranges=ranges)
 
 
-def _grid(family: Family) -> tuple[list[Array], Array]:
-    """Grid lines, refined where that lowers the interpolation error most, and the bound on that error."""
+def grid(family: Family, nodes: int, enough: float) -> tuple[Array, Array]:
+    """A grid of parameters, refined where that lowers the interpolation error most, and the bound on that error."""
     spans = np.ptp(family.box, axis=1)
     bends = parameter_bends(family) * spans[:, None, None] ** 2 / 8
     # Rounded, so that parameters which bend alike tie on every machine, and the same grid is found again.
@@ -49,13 +51,13 @@ def _grid(family: Family) -> tuple[list[Array], Array]:
     while True:
         errors = sizes / cells**2
         finer = cells + (np.arange(len(cells)) == errors.argmax()) * np.maximum(1, cells // 8)
-        if errors.sum() < 1e-8 or np.prod(finer + 1) * len(family.corners) > _NODES:
+        if errors.sum() < enough or np.prod(finer + 1) * len(family.corners) > nodes:
             lines = [np.linspace(ends[0], ends[1], count + 1) for ends, count in zip(family.box, cells, strict=True)]
-            return lines, (bends / cells[:, None, None] ** 2).sum(0)
+            return np.array(list(itertools.product(*lines))), (bends / cells[:, None, None] ** 2).sum(0)
         cells = finer
 
 
-def _residuals(vertices: Array, nodes: Array) -> Array:
+def residuals(vertices: Array, nodes: Array) -> Array:
     """Each node less a blend of the vertices near it. Any blend is sound, so the solver's accuracy does not matter."""
     centre = vertices.mean(0)
     basis, reduced = np.linalg.qr((vertices - centre).T)
@@ -74,7 +76,7 @@ def _hull(corners: Array, nodes: Array) -> Array:
     vertices, some = np.unique(corners, axis=0), nodes[:: max(1, len(nodes) // 1500)]
     most, close = min(MAX_VERTICES, len(vertices) * 2 + 4), _CLOSE * np.ptp(nodes, axis=0).max()
     while len(vertices) < most:
-        residual = _residuals(vertices, some)
+        residual = residuals(vertices, some)
         worst = np.linalg.norm(residual, axis=1).argmax()
         if np.abs(residual).max() <= close:
             break
@@ -85,9 +87,8 @@ def _hull(corners: Array, nodes: Array) -> Array:
 def enclose(family: Family, vertices: Array | None = None) -> Enclosure:
     """Any `vertices` are sound, since the remainder is measured from them. By default they are chosen here."""
     shape = family.corners.shape[1:]
+    family = with_blends_gridded(family)
     blended = family.dt is not None and len(family.corners) > 1
-    if blended and len(family.corners) - 1 + len(family.ranges) <= MAX_RANGES // 2:
-        family, blended = _blends_as_parameters(family), False
     if len(family.corners) << len(family.ranges) > MAX_VERTICES:
         raise InputError(
             f"{len(family.corners)} vertices and {len(family.ranges)} ranges make too many corners: "
@@ -99,15 +100,15 @@ def enclose(family: Family, vertices: Array | None = None) -> Enclosure:
         distinct = corners[np.sort(np.unique(corners, axis=0, return_index=True)[1])]
         how = "The vertices are the spec's own" + (", sampled exactly." if family.dt else ".")
         return Enclosure(distinct, np.zeros(shape), how, chosen=False)
-    lines, bend = _grid(family) if family.ranges else ([], np.zeros(shape))
-    written = family.unsampled(np.array(list(itertools.product(*lines)))).reshape(-1, *shape)
+    points, bend = grid(family, _NODES, enough=1e-8) if family.ranges else (np.zeros((1, 0)), np.zeros(shape))
+    written = family.unsampled(points).reshape(-1, *shape)
     if blended and family.dt is not None:
         bend = bend + blend_bend(written, family.dt) / 8  # Jensen's gap: half of a variance of at most spread^2 / 4
     nodes = family.sample(written).reshape(len(written), -1)
     if vertices is None:
         vertices = _hull(corners.reshape(len(corners), -1), nodes)
-    residual = np.abs(_residuals(vertices.reshape(len(vertices), -1), nodes)).max(0)
-    remainder = (residual + _ROUNDING * np.abs(nodes).max(0)).reshape(shape) + bend
+    residual = np.abs(residuals(vertices.reshape(len(vertices), -1), nodes)).max(0)
+    remainder = (residual + ROUNDING * np.abs(nodes).max(0)).reshape(shape) + bend
     if not remainder.max() < 1e3:
         raise InputError("The plant varies too sharply over plant.parameters to be enclosed: narrow the ranges.")
     how = (

@@ -6,7 +6,7 @@ import numpy as np
 
 from rmpcgen.errors import InputError
 from rmpcgen.problem.record import EXTENT, Frame
-from rmpcgen.problem.setpoints import reach
+from rmpcgen.problem.setpoints import reach, setpoint_scale
 from rmpcgen.records import Array
 
 EPS = 2.0**-24  # the relative rounding error of binary32
@@ -28,6 +28,11 @@ class Arithmetic:
         """The absolute error of one result. For floats it covers flush-to-zero, of squares too."""
         return 1e-18 if self.fraction is None else 2.0**-self.fraction
 
+    @property
+    def largest(self) -> float:
+        """Where results saturate. Floats do not, and stay far below this."""
+        return 2.0**SIGNAL_BITS * self.unit if self.fixed else 1e15
+
     def signal(self, value: Array, direction: int = 0) -> Array:
         """The nearest value that the format holds, or the next above (+1) or below (-1)."""
         value = np.asarray(value, float)
@@ -41,9 +46,13 @@ class Arithmetic:
         """Fraction bits for a table of coefficients, such that no row's magnitudes sum past 2^31."""
         return int(np.clip(30 - np.ceil(np.log2(np.abs(table).sum(-1).max(initial=0) + 2.0**-40)), 0, 60))
 
+    def for_factors(self, table: Array) -> "Arithmetic":
+        """The format of a table of factors. One bit is spare, so `shift` of any of its rows still holds them."""
+        return Arithmetic(self.shift(table) - 1 if self.fixed else None)
+
     def coefficients(self, table: Array, direction: int = 0) -> Array:
-        """Like `signal`, for factors. One bit is spare, so `shift` of the result still holds it exactly."""
-        return Arithmetic(self.shift(table) - 1 if self.fixed else None).signal(table, direction)
+        """Like `signal`, for factors."""
+        return self.for_factors(table).signal(table, direction)
 
     def holds(self, table: Array) -> bool:
         """Whether a table of factors is emitted exactly."""
@@ -80,6 +89,11 @@ class Interface:
     def nz(self) -> int:
         return len(self.z_low)
 
+    def clip(self, u: Array, previous: Array) -> Array:
+        """The emitted clip to the hard rate and input limits, in working units."""
+        rated = u.clip(previous + self.du_low, previous + self.du_high) if len(self.du_low) else u
+        return np.asarray(rated.clip(self.u_low, self.u_high))
+
 
 def make_interface(frame: Frame, fixed: bool = False) -> Interface:
     """It follows from the spec alone, so the integer scales never change with training."""
@@ -93,7 +107,7 @@ def make_interface(frame: Frame, fixed: bool = False) -> Interface:
     box = (EXTENT + 2) * scale + held
     arithmetic, unit, r_unit = FLOAT, np.ones_like(scale), np.ones_like(r0)
     if fixed:
-        unit, r_unit = scale, np.exp2(np.ceil(np.log2(farthest + (farthest == 0))))
+        unit, r_unit = scale, setpoint_scale(tracking) if tracking else r_unit
         largest = max(((np.abs(origin) + box + held) / unit).max(), (np.abs(r0) / r_unit).max(initial=0) + 2)
         arithmetic = Arithmetic(SIGNAL_BITS - int(np.ceil(np.log2(largest + 1))))
 

@@ -103,6 +103,21 @@ class Frame:
 
 
 @dataclass(frozen=True)
+class Between:
+    """At any time within a sample, row `limit[i]` of the state limits has the value  AB_i (z, u) + D_i w + e,  for a
+    blend of that limit's rows i, with w and e as in `Problem`.
+    """
+
+    limit: Array
+    AB: Array
+    D: Array
+    remainder: Array
+    noise: Array
+    jumps: bool  # whether a disturbance is also added at the end of the sample
+    chosen: tuple[Array, ...]  # for each hard limit, its rows as they were enclosed
+
+
+@dataclass(frozen=True)
 class Choices:
     """What the spec leaves open and the tool chose. Sets and weights are stated in these terms, so they are stored.
 
@@ -111,6 +126,7 @@ class Choices:
 
     scale: Array
     vertices: Array | None  # as in `Problem`
+    between: tuple[Array, ...] | None  # as `Between.chosen`
     shift: Array | None  # these three as in `Tracking`; None without setpoints
     headroom: Array | None
     integral_gain: float | None
@@ -135,18 +151,13 @@ class Problem:
     R: Array
     moves: Limits  # on (z, u): inputs and rates
     states: Limits  # on the true next state
+    between: Between | None  # for the hard state limits of a continuous plant
     region_min: Array
     region_max: Array
     enclosure: str  # how the vertices came about
     vertices: (
         Array | None
     )  # the scaled [A, B, Ec, drift] that were chosen to enclose the plants; None for the spec's own
-
-    @property
-    def choices(self) -> Choices:
-        if not (tracking := self.frame.tracking):
-            return Choices(self.frame.scale, self.vertices, None, None, None)
-        return Choices(self.frame.scale, self.vertices, tracking.shift, tracking.headroom, tracking.integral_gain)
 
     @property
     def n(self) -> int:

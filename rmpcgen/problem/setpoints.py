@@ -11,6 +11,8 @@ from rmpcgen.problem.record import Choices, Tracking
 from rmpcgen.records import Array
 from rmpcgen.spec import arrays, schema
 
+SAME_REST = 1e-8  # of the largest entry: equilibria that were solved on two machines agree to this
+
 
 def read_tracking(given: schema.Tracking, family: Family, origin: Array, scale: Array) -> Tracking:
     """Solve the nominal plant's equilibrium for each output. Spare inputs stay near the operating point."""
@@ -40,7 +42,7 @@ def as_chosen(tracking: Tracking, choices: Choices, scale: Array) -> Tracking:
     if shift is None or headroom is None or gain is None or headroom.shape != tracking.r0.shape or (headroom < 0).any():
         raise ValueError("the spec has setpoints, and their equilibria or the integrator's headroom are missing")
     earlier, now = shift / scale[:, None], tracking.shift / scale[:, None]
-    if earlier.shape != now.shape or not (np.abs(earlier - now) <= 1e-6 * np.abs(now).max(0)).all():
+    if earlier.shape != now.shape or not (np.abs(earlier - now) <= SAME_REST * np.abs(now).max(0)).all():
         raise ValueError("the setpoints' equilibria are not those of the spec")
     return replace(tracking, shift=shift, headroom=headroom, integral_gain=gain)
 
@@ -56,6 +58,12 @@ def reach(tracking: Tracking) -> tuple[Array, Array]:
     """The range of the applied setpoint, less r0. It starts at the operating point, so it includes that."""
     low, high = tracking.r_min - tracking.headroom, tracking.r_max + tracking.headroom
     return np.minimum(low - tracking.r0, 0), np.maximum(high - tracking.r0, 0)
+
+
+def setpoint_scale(tracking: Tracking) -> Array:
+    """The power of two that brings the applied setpoint within one."""
+    farthest = np.abs(reach(tracking)).max(0)
+    return np.asarray(np.exp2(np.ceil(np.log2(farthest + (farthest == 0)))))
 
 
 def with_integrator(tracking: Tracking, A: Array, B: Array, loads: Array, Q: Array, R: Array, scale: Array) -> Tracking:

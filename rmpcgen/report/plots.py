@@ -62,7 +62,7 @@ def region_plot(machine: Machine) -> bytes:
             z, xs, ys = _plane(problem, axes, (i, j), 1.3)
             zone = Compiled(machine, z)(z)[1].clip(Answer.FALLBACK, Answer.OUTSIDE).reshape(_GRID, _GRID)
             axes.pcolormesh(xs, ys, zone, cmap=ListedColormap(list(_ZONES.values())), vmin=0.5, vmax=3.5)
-            for level in (table.values(z) / table.size).T.reshape(-1, _GRID, _GRID):
+            for level in table.levels(z).T.reshape(-1, _GRID, _GRID):
                 if level.min() < 1 < level.max():
                     axes.contour(xs, ys, level, [1], colors=_GREY, linewidths=0.5)
             axes.add_patch(
@@ -71,11 +71,11 @@ def region_plot(machine: Machine) -> bytes:
             axes.get_yaxis().set_visible(i != j)
         handles = [Patch(facecolor=colour, edgecolor=_GREY, label=label) for label, colour in _ZONES.items()]
         lines = [
-            Line2D([], [], color=_GREY, lw=0.5, label="ellipsoids"),
+            Line2D([], [], color=_GREY, lw=0.5, label="invariant sets"),
             Line2D([], [], color=_BLUE, ls="--", label="region"),
         ]
         figure.legend(
-            handles=[*handles[:: 1 if table.hard < len(table) else 2], *lines],
+            handles=[*handles[:: 1 if table.sets[-1].soft else 2], *lines],
             loc="outside lower center",
             ncols=5,
             frameon=False,

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from rmpcgen.emit.state import state_fields
 from rmpcgen.records import Array
 from rmpcgen.store.record import Code
 
@@ -34,11 +35,10 @@ class Answer(IntEnum):
 
 
 def layout(code: Code) -> np.dtype[Any]:
-    frame, real = code.problem.frame, "<i4" if code.fixed else "<f4"
-    setpoints = [(field, real, (frame.nr,)) for field in ("r", "v", "integral")]
-    state = [("budget", real), ("previous", real, (frame.nz - frame.nx,)), *setpoints]
-    if code.guard.noisy:
-        state += [("known", "<i4"), ("bound", real)]
+    frame, kinds = code.problem.frame, {"int32_t": "<i4", "float": "<f4"}
+    state = [
+        (each.name, kinds[each.ctype], (each.count,) if each.count else ()) for each in state_fields(frame, code.fixed)
+    ]
     if code.foreign:
         state = [("opaque", "u1", (code.state_bytes,))]
     values = [("x", "<f4", (frame.nz + frame.nr,)), ("u", "<f4", (frame.nu,))]

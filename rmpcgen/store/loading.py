@@ -6,9 +6,13 @@ from typing import Any
 
 import numpy as np
 from pydantic import TypeAdapter, ValidationError
+from scipy.spatial import QhullError
 
-from rmpcgen.certificate import Guard, Table
-from rmpcgen.certificate.guard import SLACK_FOR, make_guard, surviving
+from rmpcgen.certificate import Ellipsoid, InvariantSet, Polytope, Shape, Table
+from rmpcgen.certificate.design import with_polytopes
+from rmpcgen.certificate.fitting import fitted
+from rmpcgen.certificate.guard import make_guard
+from rmpcgen.certificate.margins import Margins
 from rmpcgen.dataset import Layout
 from rmpcgen.errors import CheckError, InputError
 from rmpcgen.goal import Goal, stated_goal
@@ -44,27 +48,51 @@ def _problem(document: schema.Document, spec: Spec) -> Problem:
     if (np.frexp(scale)[0] != 0.5).any():
         raise ValueError("a scale is no power of two")
     vertices = None if document.vertices is None else np.array(document.vertices)
+    between = None if document.between_samples is None else tuple(map(np.array, document.between_samples))
     if not setpoints:
-        return assemble(spec, Choices(scale, vertices, None, None, None))
+        return assemble(spec, Choices(scale, vertices, between, None, None, None))
     rest, headroom = np.array(setpoints.rest), np.array(setpoints.headroom)
-    return assemble(spec, Choices(scale, vertices, rest, headroom, setpoints.integral_gain))
+    return assemble(spec, Choices(scale, vertices, between, rest, headroom, setpoints.integral_gain))
 
 
-def _guard(sets: list[schema.Ellipsoid], problem: Problem, spec: Spec) -> Guard:
-    """Every stored set must hold for the spec. None is dropped in silence."""
-    sets, count, n, io = sorted(sets, key=lambda each: each.soft), len(sets), problem.n, make_interface(problem.frame)
-    table = Table(
-        L=_shaped("sets.L", [each.L for each in sets], count, n, n),
-        F=_shaped("sets.F", [each.F for each in sets], count, problem.m, n),
-        size=np.array([each.size for each in sets]),
-        hard=sum(not each.soft for each in sets),
-    )
-    if not (holds := surviving(problem, table, io)).all():
-        raise CheckError(
-            f"Set {holds.argmin()} of {FILE} is not invariant inside the limits of the spec that is stored with it: "
-            "restore that file, or build again."
+def _shape(stored: schema.Shape, margins: Margins) -> Shape:
+    setpoints = margins.plant.setpoints
+    if stored.kind == "ellipsoid":
+        return Ellipsoid(
+            _shaped("an ellipsoid", stored.rows, margins.n, margins.n),
+            _shaped("its radius", stored.bound, 1),
+            setpoints,
         )
-    return make_guard(problem, table, io, SLACK_FOR[spec.network.objective])
+    return Polytope(_shaped("a polytope", stored.rows, len(stored.bound), margins.d), np.array(stored.bound), setpoints)
+
+
+def _table(document: schema.Document, problem: Problem, migrated: bool) -> Table:
+    """Every stored set must hold for the spec, whole.
+
+    Format 1 did not keep limits between samples. Where that now cuts its ellipsoids down, polytopes make up for it.
+    """
+    margins, sets = Margins(problem, make_interface(problem.frame)), []
+    for each in document.sets:
+        F = _shaped("a set's gain", each.F, problem.m, problem.n)
+        sets.append(InvariantSet(_shape(each.shape, margins), F, _shape(each.core or each.shape, margins), each.soft))
+    held = [fitted(margins, each) for each in sets]
+    whole = [
+        bool(one and (one.shape.bound >= (1 - 1e-5) * each.shape.bound).all())
+        for one, each in zip(held, sets, strict=True)
+    ]
+    if not all(whole) and not migrated:
+        raise CheckError(
+            f"Set {whole.index(False)} of {FILE} is not invariant inside the limits of the spec that is stored with "
+            "it: restore that file, or build again."
+        )
+    table = Table(tuple(filter(None, held)))
+    table = table if all(whole) else with_polytopes(problem, table, document.training.seed)
+    if not table.sets:
+        raise CheckError(
+            f"No set of {FILE} keeps the hard limits between samples, which format 1 did not promise, and none was "
+            "found in their place. Run `rmpcgen check` on its spec, and build again."
+        )
+    return table
 
 
 def _network(stored: schema.Network | None, n: int, m: int) -> Network:
@@ -105,7 +133,7 @@ def _yardstick(stored: schema.RoundingLabels, n: int, m: int) -> Yardstick:
     return Yardstick(z, u, _shaped("rounding.allowed", stored.allowed, m), stored.share)
 
 
-def _controller(document: schema.Document, path: Path) -> Controller:
+def _controller(document: schema.Document, path: Path, migrated: bool) -> Controller:
     source, training, labels = parse_spec(document.spec, path), document.training, document.labels
     problem = _problem(document, source.spec)
     n, m, goal = problem.n, problem.m, stated_goal(source.spec, problem.m)
@@ -120,7 +148,7 @@ def _controller(document: schema.Document, path: Path) -> Controller:
         source=source,
         seed=training.seed,
         problem=problem,
-        guard=_guard(document.sets, problem, source.spec),
+        table=_table(document, problem, migrated),
         network=_network(document.network, n, m),
         yardstick=_yardstick(labels.rounding, n, m) if labels.rounding else None,
         goal=goal,
@@ -149,14 +177,12 @@ def _integer_network(stored: schema.IntegerNetwork, network: Network, n: int) ->
 
 
 def _export(stored: schema.Export, controller: Controller) -> Export:
-    problem, network, guard = controller.problem, controller.network, controller.guard
+    problem, network = controller.problem, controller.network
     if stored.version == VERSION:
         constants = TypeAdapter(Constants).validate_python(stored.constants)
     else:
         io = make_interface(problem.frame, stored.arithmetic == "fixed")
-        constants = Constants(
-            make_guard(problem, guard.table, io, guard.slack[0]), load_target("host").kernel, np.zeros(0)
-        )
+        constants = Constants(make_guard(problem, controller.table, io), load_target("host").kernel, np.zeros(0))
     integer = _integer_network(stored.integer_network, network, problem.n) if stored.integer_network else None
     code = Code(
         controller.name,
@@ -184,13 +210,13 @@ def load(folder: Path) -> Stored:
             raise InputError(
                 f"{path} has format {data['format']}, and this version reads up to {schema.FORMAT}: upgrade rmpcgen."
             )
-        if data["format"] == 1:
+        if migrated := data["format"] == 1:
             data = from_format_1(data, written_files(folder))
         document = schema.Document.model_validate(data)
         with np.errstate(all="ignore"):
-            controller = _controller(document, path)
+            controller = _controller(document, path, migrated)
         return Stored(controller, _export(document.export, controller) if document.export else None)
-    except (ValueError, LookupError, TypeError, OverflowError) as error:
+    except (ValueError, LookupError, TypeError, OverflowError, QhullError) as error:
         first = error.errors()[0] if isinstance(error, ValidationError) else None
         cause = f"{'.'.join(map(str, first['loc']))}: {first['msg']}" if first else f"{type(error).__name__}: {error}"
         raise InputError(f"{path} is damaged ({cause}): restore it, or build again.") from error

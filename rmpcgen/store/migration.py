@@ -10,6 +10,8 @@ from rmpcgen.records import Array
 
 Json = dict[str, Any]
 
+_ROUNDING = 3e-4  # of a radius: more than rounding now takes off it, and less than format 1 kept clear of each limit
+
 
 def _array(stored: Json) -> Array:
     return np.array(stored["values"], stored["dtype"]).reshape(stored["shape"])
@@ -41,11 +43,13 @@ def _vertices(problem: Json, spec: Any) -> list[Any] | None:
     return list(np.dstack([A[:, :n, :n], inputs, D[:, :n, added:]]).tolist())
 
 
-def _sets(table: Json) -> list[Json]:
-    rows = zip(*_lists(table, "L", "F", "size").values(), strict=True)
+def _sets(guard: Json) -> list[Json]:
+    """Format 1 has the radius under which a sample is certified. The true state may lie beyond, by half its `blur`."""
+    table, blur = guard["table"], _array(guard["blur"])
+    radii = _array(table["size"]) * (1 + _ROUNDING) + (0.501 * blur if blur.size else 0)
     return [
-        {"kind": "ellipsoid", "L": L, "F": F, "size": size, "soft": k >= table["hard"]}
-        for k, (L, F, size) in enumerate(rows)
+        {"shape": {"kind": "ellipsoid", "rows": L, "bound": [radius]}, "F": F, "core": None, "soft": k >= table["hard"]}
+        for k, (L, F, radius) in enumerate(zip(*_lists(table, "L", "F").values(), radii.tolist(), strict=True))
     ]
 
 
@@ -120,7 +124,8 @@ def from_format_1(old: Json, written: dict[str, str]) -> Json:
             "integral_gain": tracking["integral_gain"],
         },
         "vertices": _vertices(controller["problem"], tomlkit.parse(controller["spec"])),
-        "sets": _sets(controller["guard"]["table"]),
+        "between_samples": None,
+        "sets": _sets(controller["guard"]),
         "network": _network(controller["network"]["operations"]),
         "labels": {
             "private": _test_labels(controller["private"]),

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from rmpcgen.certificate import Guard
+from rmpcgen.certificate import Guard, Table
 from rmpcgen.dataset import Layout
 from rmpcgen.goal import Goal
 from rmpcgen.network import Network
@@ -31,7 +31,7 @@ class Controller:
     source: Source
     seed: int
     problem: Problem
-    guard: Guard
+    table: Table
     network: Network
     yardstick: Yardstick | None
     goal: Goal | None  # None when the network does not imitate the teacher

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 import numpy as np
 from pydantic import TypeAdapter
 
-from rmpcgen.certificate import Guard, Table
+from rmpcgen.certificate import Guard, Shape, Table
 from rmpcgen.network import Network
 from rmpcgen.network.integer import IntegerNetwork
 from rmpcgen.records import Array
@@ -28,10 +28,19 @@ class Constants:
     golden: Array
 
 
-def _sets(table: Table) -> list[schema.Ellipsoid]:
+def _shape(shape: Shape) -> schema.Shape:
+    return schema.Shape(kind=shape.kind, rows=shape.rows.tolist(), bound=shape.bound.tolist())
+
+
+def _sets(table: Table) -> list[schema.InvariantSet]:
     return [
-        schema.Ellipsoid(kind="ellipsoid", L=L.tolist(), F=F.tolist(), size=size, soft=k >= table.hard)
-        for k, (L, F, size) in enumerate(zip(table.L, table.F, table.size, strict=True))
+        schema.InvariantSet(
+            shape=_shape(each.shape),
+            F=each.F.tolist(),
+            core=None if each.shape.kind == "ellipsoid" else _shape(each.core),
+            soft=each.soft,
+        )
+        for each in table.sets
     ]
 
 
@@ -124,7 +133,8 @@ def dump(controller: Controller, export: Export | None) -> bytes:
         scale=problem.frame.scale.tolist(),
         setpoints=setpoints,
         vertices=None if problem.vertices is None else np.asarray(problem.vertices).tolist(),
-        sets=_sets(controller.guard.table),
+        between_samples=[each.tolist() for each in problem.between.chosen] if problem.between else None,
+        sets=_sets(controller.table),
         network=_network(controller.network),
         labels=_labels(controller),
         training=_training(controller),

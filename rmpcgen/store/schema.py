@@ -24,13 +24,20 @@ class Setpoints(Part):
     integral_gain: float
 
 
-class Ellipsoid(Part):
-    """|L z| <= size, with the gain u = F z. In a `soft` one, soft limits may give way."""
+class Shape(Part):
+    """An ellipsoid is |rows z| <= bound[0], and a polytope rows (z, v) <= bound."""
 
-    kind: Literal["ellipsoid"]
-    L: Matrix
+    kind: Literal["ellipsoid", "polytope"]
+    rows: Matrix
+    bound: Annotated[Vector, Field(min_length=1)]
+
+
+class InvariantSet(Part):
+    """The gain u = clip(F z) keeps the state in `shape`, and takes it to `core`. Soft limits bind unless `soft`."""
+
+    shape: Shape
     F: Matrix
-    size: float
+    core: Shape | None  # None for an ellipsoid, whose core is a smaller copy of it
     soft: bool
 
 
@@ -142,7 +149,8 @@ class Document(Part):
     scale: Vector
     setpoints: Setpoints | None
     vertices: list[Matrix] | None
-    sets: Annotated[list[Ellipsoid], Field(min_length=1)]
+    between_samples: list[Matrix] | None
+    sets: Annotated[list[InvariantSet], Field(min_length=1)]
     network: Network | None
     labels: Labels
     training: Training

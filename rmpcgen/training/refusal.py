@@ -2,57 +2,74 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from rmpcgen.certificate.record import Guard
+from rmpcgen.certificate import Guard, Shape
+from rmpcgen.records import Array
 from rmpcgen.training.rollouts import Rollouts
+
+_WELL_INSIDE = 0.8  # a level under this is far from any threshold, so no dearer set need be measured
+
+
+def _least_levels(shapes: list[Shape], points: Array) -> tuple[Array, Array]:
+    """For each group of points, the shape in which its worst point has the least level, and that level."""
+    s = np.pad(points, ((0, 0), (0, 0), (0, shapes[0].setpoints.shape[1])))
+    best, least = np.zeros(len(s), int), np.full(len(s), np.inf)
+    for k in np.argsort([each.words for each in shapes], kind="stable"):
+        some = np.flatnonzero(least > _WELL_INSIDE)
+        levels = shapes[k].levels(s[some]).max(1)
+        best[some], least[some] = np.where(levels < least[some], k, best[some]), np.fmin(levels, least[some])
+    return best, least
 
 
 class Refusal:
-    """Tensors are indexed by step and then by run."""
+    """It asks the guard's own sets, at the operating point's setpoint. Tensors are indexed by step and then by run."""
 
     def __init__(self, loop: Rollouts, guard: Guard) -> None:
-        table, self.AB = guard.table, loop.AB
-        self.L = loop.tensor(table.L).flatten(0, 1).T
-        self.size, self.core, self.delta, self.pace = map(
-            loop.tensor, (table.size, guard.core, guard.delta, guard.pace)
-        )
-        self.rows, self.low, self.high = map(loop.tensor, (guard.rows, guard.row_low, guard.row_high))
-        self.slack = float(guard.slack[0])
-        self.hard = torch.arange(len(table), device=self.L.device) < table.hard
-        self.hard_rows = torch.arange(len(guard.rows), device=self.L.device) < guard.hard_rows
+        self.loop, self.guard, n = loop, guard, guard.interface.nz
+        self.entered = [each.shape for each in guard.table.sets]
+        self.targets = [each.exact.shape.within(np.maximum(each.next, 1e-3 * each.enter)) for each in guard.sets]
+        rows = np.delete(guard.limit_rows, slice(n, n + len(guard.interface.r0)), axis=1)
+        self.rows, self.low, self.high = map(loop.tensor, (rows, guard.limit_low, guard.limit_high))
+        self.hard_rows = torch.arange(len(rows), device=self.rows.device) < guard.hard_limits
 
-    def _values(self, z: Tensor) -> Tensor:
-        values: Tensor = torch.linalg.vector_norm((z @ self.L).unflatten(-1, (len(self.size), -1)), dim=-1)
-        return values
+    def holds(self, z: Tensor, stretch: float = 1.0, sets: int | None = None) -> Tensor:
+        least = _least_levels(self.entered[:sets], z.detach().reshape(-1, 1, z.shape[-1]).cpu().numpy())[1]
+        return torch.tensor(least <= stretch, device=z.device).reshape(z.shape[:-1])
 
-    def holds(self, z: Tensor, stretch: float = 1.0) -> Tensor:
-        return (self._values(z) <= stretch * self.size).any(-1)
-
-    def _caps(self, z: Tensor) -> tuple[Tensor, Tensor]:
-        """The radius in each ellipsoid that the next state may have, and where soft limits bind."""
-        t = self._values(z)
-        strict = ((t <= self.size) & self.hard).any(-1, keepdim=True)
-        usable = ~strict | self.hard
-        W, k = t.masked_fill(~usable | (t > self.size), float(self.size.max())).min(-1)
-        budgets = [self.slack * W[0]]
-        for value, pace in zip(W, self.pace[k], strict=True):
-            budgets.append(pace * budgets[-1].clamp(value, self.slack * value))
-        cap = torch.minimum(self.size, torch.stack(budgets[1:])[..., None]).maximum(self.core)
-        cap = torch.where((usable & (t <= self.core)).any(-1, keepdim=True), self.core, cap)
-        return ((cap - self.delta) * usable).clamp(min=1e-12), strict
+    def _tangents(self, following: Array, in_hard_set: Array) -> tuple[Array, Array]:
+        """The vertex that decides in the best set that is allowed, and the row that gives its level there."""
+        vertices, rows = np.zeros(len(following), int), np.zeros((len(following), following.shape[2]))
+        for some, shapes in (
+            (np.flatnonzero(in_hard_set), self.targets[: self.guard.hard]),
+            (np.flatnonzero(~in_hard_set), self.targets),
+        ):
+            best = _least_levels(shapes, following[some])[0]
+            for k in np.unique(best):
+                points = following[chosen := some[best == k]]
+                vertices[chosen] = (
+                    shapes[k].levels(np.pad(points, ((0, 0), (0, 0), (0, shapes[k].setpoints.shape[1])))).argmax(1)
+                )
+                rows[chosen] = shapes[k].tangents(points[np.arange(len(chosen)), vertices[chosen]])
+        return vertices, rows
 
     def __call__(self, z: Tensor, u: Tensor, margin: float) -> Tensor:
         """Zero where the move stays under each of the guard's thresholds times `margin`."""
-        following = torch.einsum("gij,tnj->tngi", self.AB, torch.cat([z, u], 2))
-        with torch.no_grad():
-            cap, strict = self._caps(z)
-            # Only the worst vertex in the best ellipsoid has a gradient, so the rest is kept off the tape.
-            worst, vertices = self._values(following).max(2)
-            best = (worst / cap).argmin(2, keepdim=True)
-        chosen = following.take_along_dim(vertices.gather(2, best)[..., None], 2)[:, :, 0]
-        excess = ((self._values(chosen) / cap).gather(2, best)[..., 0] + 1e-9).log() - math.log(margin)
-        value = following @ self.rows.T
-        over = (torch.maximum(value / self.low, value / self.high).amax(2) - margin).relu() * (strict | self.hard_rows)
-        return excess.relu() + over.sum(2)
+        y = torch.cat([z, u], 2).flatten(0, 1)
+        following = torch.einsum("gij,nj->ngi", self.loop.AB, y)
+        has_soft = self.guard.hard < len(self.guard.sets)
+        in_hard_set = (
+            self.holds(z, sets=self.guard.hard).flatten() if has_soft else torch.ones_like(y[:, 0], dtype=torch.bool)
+        )
+        vertices, rows = self._tangents(following.detach().cpu().numpy(), in_hard_set.cpu().numpy())
+        levels = (following[torch.arange(len(y)), vertices] * self.loop.tensor(rows)).sum(1)
+        values = y @ self.rows.T
+        over = (torch.maximum(values / self.low, values / self.high) - margin).relu() * (
+            in_hard_set[:, None] | self.hard_rows
+        )
+        excess = (levels.clamp(min=1e-9).log() - math.log(margin)).relu() + torch.nn.functional.pad(over, (0, 1)).amax(
+            1
+        )
+        return torch.reshape(excess, z.shape[:2])

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,6 +15,7 @@ from rmpcgen.training.rollouts import Rollouts
 _RUNS, _LEGS, _STEPS = 512, 40, 8
 _GROWTH = 0.3  # of the log of the length, over the second half of a run, that counts as ringing
 _ROUNDS = 6
+_PACE = 0.25  # of the slowest decay under that set's gain, which the penalty asks for
 
 
 class Rest:
@@ -22,8 +24,11 @@ class Rest:
     def __init__(self, recipe: Recipe) -> None:
         guard, self.recipe = recipe.course.guard, recipe
         self.loop = loop = Rollouts(recipe.problem, recipe.encoding)
-        k = guard.table.size[: guard.table.hard].argmin()
-        self.root, self.pace = loop.tensor(guard.table.L[k] / guard.table.size[k]), float(guard.pace[k])
+        # Lengths are in the teacher's coordinates, and one is about the edge of the first set that is not terminal.
+        problem, T = recipe.problem, recipe.course.teacher.at.T
+        k = min(guard.terminal, len(guard.sets) - 1)
+        self.root = loop.tensor(T * guard.table.levels(np.linalg.inv(T).T)[:, k].max())
+        self.pace = 1 - _PACE * (1 - float(np.abs(np.linalg.eigvals(problem.A + problem.B @ guard.sets[k].F)).max()))
         self.lengths = 10 ** (-1 - 2 * torch.rand(_RUNS)).to(self.root)
         self.starts = torch.randn(_RUNS, recipe.problem.n).to(self.root)
         self.plants = torch.arange(_RUNS, device=self.root.device) % len(loop.AB)

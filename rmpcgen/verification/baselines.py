@@ -4,6 +4,7 @@ import numpy as np
 
 from rmpcgen.certificate import Table
 from rmpcgen.problem import Problem
+from rmpcgen.problem.interface import make_interface
 from rmpcgen.problem.lqr import nominal_lqr
 from rmpcgen.records import Array
 from rmpcgen.runner.calls import Answer
@@ -12,8 +13,9 @@ from rmpcgen.verification.loop import Policy
 
 
 def _clipped(problem: Problem, z: Array, u: Array) -> Array:
-    box, rates = problem.frame.scaled_limits()
-    return np.asarray((u.clip(*(z[:, -problem.m :] + rates[:, None])) if problem.frame.remembers else u).clip(*box))
+    frame = problem.frame
+    inside = make_interface(frame).clip(frame.physical_u(u), frame.physical_z(z)[:, frame.nx :])
+    return np.asarray((inside - frame.origin[frame.nx :]) / frame.scale[frame.nx :])
 
 
 def clipped_lqr(problem: Problem) -> Policy:
@@ -34,21 +36,20 @@ def online_lmi(teacher: Teacher) -> Policy:
 
 
 def interpolated_table(problem: Problem, table: Table) -> Policy:
-    """Wan and Kothare's law: blend the gain of the best ellipsoid that holds z with that of a better one that does not.
+    """Wan and Kothare's law: blend the gain of the first set that holds z with that of an earlier one that does not.
 
-    The share is the one that puts z on the blended ellipsoid's edge. Their ellipsoids are nested and these need not be,
+    The share is the one that puts z on the blended set's edge. Their ellipsoids are nested and these sets need not be,
     so nothing is proved of it.
     """
 
     def policy(z: Array) -> tuple[Array, Array]:
-        t, runs = table.values(z), np.arange(len(z))
-        level = (t / table.size) ** 2
+        level, runs, gains = table.levels(z) ** 2, np.arange(len(z)), table.gains
         inside = np.any(level <= 1, axis=1)
-        outer = np.where(inside, np.where(level <= 1, t, np.inf).argmin(1), level.argmin(1))
-        better = np.where((level > 1) & (t < t[runs, outer, None]) & inside[:, None], level, np.inf)
+        outer = np.where(inside, (level <= 1).argmax(1), level.argmin(1))
+        better = np.where((level > 1) & (np.arange(len(table)) < outer[:, None]) & inside[:, None], level, np.inf)
         inner = better.argmin(1)
         share = ((1 - level[runs, outer]) / (better[runs, inner] - level[runs, outer]))[:, None, None]
-        u = ((1 - share) * table.F[outer] + share * table.F[inner]) @ z[:, :, None]
+        u = ((1 - share) * gains[outer] + share * gains[inner]) @ z[:, :, None]
         return _clipped(problem, z, u[:, :, 0]), np.where(inside, Answer.OK, Answer.OUTSIDE)
 
     return policy

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from rmpcgen.emit.source import guard_macs
 from rmpcgen.errors import CheckError
 from rmpcgen.runner.calls import Machine, Op, make_calls
 from rmpcgen.runner.footprint import Count, count_calls, measure_memory
@@ -39,10 +40,13 @@ def _counts(host: Machine, board: Board, count: int) -> tuple[Count, Count]:
     guards = hostile[hostile["code"] == Op.GUARD]
     refused = guards[(host.run(guards)["u"] != guards["u"]).any(1)]
     z = certified_states(code.problem, code.guard.table, count, rng)
-    parts = [rng.choice(ordinary[ordinary["code"] == Op.STEP], count), rng.choice(refused, count)]
+    parts = [
+        rng.choice(ordinary[ordinary["code"] == Op.STEP], count),
+        rng.choice(refused if code.network.operations else ordinary, count),
+    ]
     calls = np.concatenate([*parts, make_calls(code, Op.NET, code.problem.frame.net_input(z))])
     step, guard, net = count_calls(board, calls).reshape(3, count)
-    longest = max(step.max(), net.max() + guard.max())
+    longest = max(step.max(), net.max() + guard.max()) if code.network.operations else step.max()
     return Count(float(step.mean()), int(longest)), Count(float(net.mean()), int(net.max()))
 
 
@@ -50,7 +54,7 @@ def measure_footprint(host: Machine, folder: Path, target: Target, must_count: b
     memory, native = measure_memory(host.code, folder, target), target.runs == "native"
     # Single-stepping on the host is a thousand times slower than an emulator.
     work = 1e4 if native else 5e4 if target.counts == "cycles" else 2e6
-    count = int(np.clip(work // (host.code.network.macs + 500), 2, 400))
+    count = int(np.clip(work // (host.code.network.macs + guard_macs(host.code) // 8 + 500), 2, 400))
     try:
         counted = _counts(host, Board(host.code, folder, target), count)
     except CheckError:

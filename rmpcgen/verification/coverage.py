@@ -15,7 +15,7 @@ from rmpcgen.runner.instrument import Test
 from rmpcgen.runner.probed import Probed
 from rmpcgen.store.record import Code
 from rmpcgen.verification.provoking import WORK, provoking_calls
-from rmpcgen.verification.rules import follows_rules
+from rmpcgen.verification.rules import Rules
 from rmpcgen.verification.verdict import Verdict
 
 _ROUNDS = 4
@@ -64,23 +64,21 @@ def _candidates(guard: Probed, calls: Array, outcome: int, most: int) -> tuple[A
 
 def cover(code: Code, compiler: str) -> Coverage:
     guard, rng = Probed(code, compiler), np.random.default_rng(0)
-    affordable = _MULTIPLY_ADDS / (WORK * (guard_macs(code) + 500))
+    affordable = _MULTIPLY_ADDS / (WORK * (guard_macs(code) / 4 + 500))
     runs, rounds = int(np.clip(affordable, 100, 3000)), int(np.clip(_ROUNDS * affordable / 100, 1, _ROUNDS))
+    rules = Rules(guard.code)
     chosen: dict[int, Array] = {}
     decisive = np.zeros(2 * len(guard.tests), bool)
     for _ in range(rounds):
         calls = rng.permutation(provoking_calls(guard, runs, rng))
-        seen, found = guard.watch(calls)[1], {}
+        seen = guard.watch(calls)[1]
         for outcome in np.flatnonzero(seen.any(0) & ~decisive).tolist():
             meeting = calls[seen[:, outcome]]
             chosen.setdefault(outcome, meeting[:1])
-            found[outcome] = _candidates(guard, meeting, outcome, runs)
-        if not any(len(each) for each, _ in found.values()):
-            break
-        before, after = map(np.concatenate, zip(*found.values(), strict=True))
-        outcomes = np.repeat(list(found), [len(each) for each, _ in found.values()])
-        for i in np.flatnonzero(~follows_rules(guard.code, before, after)):
-            chosen[outcomes[i]], decisive[outcomes[i]] = before[i : i + 1], True
+            before, after = _candidates(guard, meeting, outcome, runs)
+            for i in (i for i in range(len(before)) if rules.judge(before[i], after[i])[0]):
+                chosen[outcome], decisive[outcome] = before[i : i + 1], True
+                break
     reached = np.isin(np.arange(len(decisive)), list(chosen))
     distinct = {call.tobytes(): call for call in chosen.values()}
     return Coverage(guard.tests, np.concatenate(list(distinct.values())), reached, decisive)

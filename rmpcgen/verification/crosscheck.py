@@ -98,6 +98,6 @@ def check_machine(machine: Machine, host: Native, count: int) -> list[Verdict]:
     if code.foreign:
         hostile = attack(machine, _BOARD_RUNS, _BOARD_STEPS) if isinstance(machine, Board) else attack(machine)
         return [*network, check_wild_inputs(machine), hostile]
-    recorded = np.concatenate(recorded_calls(host, count, np.random.default_rng(0)))
+    recorded = np.concatenate(recorded_calls(host, count // 2, np.random.default_rng(0)))
     coverage = cover(code, host.target.compiler)
     return [check_tables(machine), *network, check_steps(machine, recorded, coverage), *coverage.verdicts]

@@ -7,9 +7,8 @@ from rmpcgen.runner.calls import Machine, Op, make_calls
 from rmpcgen.store.record import Code
 from rmpcgen.verification.states import WILD
 
-_BISECTIONS = 12  # of a move's length, from 1e-5 to 1e3 typical moves: they place the edge to 0.5%
-SAMPLES = 3  # in each run
-WORK = SAMPLES * (_BISECTIONS + 2)  # the guard's calls for one run
+SAMPLES = 4  # in each run
+WORK = 3 * SAMPLES  # the guard's calls for one run
 
 
 def _near_one(rng: np.random.Generator, count: int) -> Array:
@@ -18,19 +17,20 @@ def _near_one(rng: np.random.Generator, count: int) -> Array:
 
 
 def _states(code: Code, count: int, rng: np.random.Generator) -> Array:
-    """Near the edge or the core of an ellipsoid, or at any distance. Half lie where it comes nearest to some limit."""
-    problem, guard = code.problem, code.guard
-    k = rng.integers(len(guard.table), size=count)
-    inverse, closed = np.linalg.inv(guard.table.L)[k], problem.A.mean(0)
-    rows = np.vstack([problem.states.rows, problem.states.rows @ closed, np.eye(problem.n)])
-    aimed = (rows[rng.integers(len(rows), size=count), None] @ inverse)[:, 0] * rng.choice([-1, 1], (count, 1))
-    aimed /= np.linalg.norm(aimed, axis=1, keepdims=True) + 1e-300
-    direction = aimed + rng.normal(size=aimed.shape) * 10 ** rng.uniform(-2, 1, (count, 1))
-    direction /= np.linalg.norm(direction, axis=1, keepdims=True)
-    size = guard.table.size[k]
-    radii = size * _near_one(rng, count), guard.core[k] * _near_one(rng, count), size * 10 ** rng.uniform(-6, 4, count)
-    radius = np.choose(rng.choice(3, count, p=[0.6, 0.2, 0.2]), radii)
-    return np.asarray((inverse @ direction[:, :, None])[:, :, 0] * radius[:, None])
+    """Near the edge of a set, or at any distance. Some lie toward a limit, or toward the set's end along a state."""
+    problem, sets = code.problem, code.guard.table.sets
+    aims = np.vstack([code.guard.limit_rows[:, : problem.n], np.eye(problem.n)])
+    chosen, z = rng.integers(len(sets), size=count), np.zeros((count, problem.n))
+    for k, shape in enumerate(each.shape for each in sets):
+        some = (chosen == k).sum()
+        aimed = aims[rng.integers(len(aims), size=some)] * rng.choice([-1, 1], (some, 1))
+        aimed += rng.normal(size=aimed.shape) * 10 ** rng.uniform(-2, 1, (some, 1))
+        ends = shape.farthest(np.pad(aimed, ((0, 0), (0, problem.frame.nr))))[:, : problem.n]
+        mixed = ends + (np.roll(ends, 1, axis=0) - ends) * rng.random((some, 1)) ** 3 * 0.49
+        z[chosen == k] = mixed / (shape.levels(np.pad(mixed, ((0, 0), (0, problem.frame.nr))))[:, None] + 1e-30)
+    return np.asarray(
+        z * np.where(rng.random(count) < 0.8, _near_one(rng, count), 10 ** rng.uniform(-4, 4, count))[:, None]
+    )
 
 
 def _edge_moves(machine: Machine, x: Array, state: Array, rng: np.random.Generator) -> Array:
@@ -38,14 +38,11 @@ def _edge_moves(machine: Machine, x: Array, state: Array, rng: np.random.Generat
     frame, count = machine.code.problem.frame, len(x)
     fallback = machine.call(Op.GUARD, x, state, np.full((count, frame.nu), np.nan))["u"]
     way = rng.normal(size=fallback.shape)
-    way *= frame.scale[frame.nx :] / np.linalg.norm(way, axis=1, keepdims=True)
-    kept, refused = np.full((count, 1), -5.0), np.full((count, 1), 3.0)
-    for _ in range(_BISECTIONS):
-        middle = (kept + refused) / 2
-        passes = (machine.call(Op.GUARD, x, state, fallback + way * 10**middle)["u"] != fallback).any(1, keepdims=True)
-        kept, refused = np.where(passes, middle, kept), np.where(passes, refused, middle)
-    length = np.where(rng.random((count, 1)) < 0.8, kept, rng.uniform(-5, 1, (count, 1)))
-    return np.asarray(fallback + way * 10**length * _near_one(rng, count)[:, None])
+    way *= frame.scale[frame.nx :] / np.linalg.norm(way, axis=1, keepdims=True) * 10 ** rng.uniform(-3, 1, (count, 1))
+    corrected = machine.call(Op.GUARD, x, state, fallback + way)["u"]
+    return np.asarray(
+        fallback + np.where(rng.random((count, 1)) < 0.7, corrected - fallback, way) * _near_one(rng, count)[:, None]
+    )
 
 
 def _spoiled(values: Array, rng: np.random.Generator) -> Array:
@@ -55,9 +52,9 @@ def _spoiled(values: Array, rng: np.random.Generator) -> Array:
 
 
 def provoking_calls(machine: Machine, count: int, rng: np.random.Generator) -> Array:
-    """Short runs through the public interface. A kick before each sample leaves the guard's memory of any size."""
-    code, frame, log = machine.code, machine.code.problem.frame, []
-    state, z, rest = machine.fresh_states(count), _states(code, count, rng), np.zeros((count, frame.nz))
+    """Short runs, in which each state is the last one kicked, or nearly what the plant makes of it."""
+    code, problem, frame, log = machine.code, machine.code.problem, machine.code.problem.frame, []
+    state, z, rest = machine.fresh_states(count), _states(code, count, rng), np.zeros((count, frame.nz + frame.nu))
 
     def call(share: float, op: Op, x: Array | None = None, u: Array | None = None) -> None:
         chosen = rng.random(count) < share
@@ -67,19 +64,29 @@ def provoking_calls(machine: Machine, count: int, rng: np.random.Generator) -> A
     if tracking := frame.tracking:
         span = tracking.r_max - tracking.r_min
         r = tracking.r_min + span * rng.uniform(-0.2, 1.2, (count, frame.nr)).clip(0, 1)
-        rest = (r - tracking.r0) @ tracking.shift[: frame.nz].T
-        call(1, Op.SET_REFERENCE, r)
+        rest = (r - tracking.r0) @ frame.on_z_and_u(tracking.shift).T
+        call(0.9, Op.SET_REFERENCE, r)
     for sample in range(SAMPLES):
-        kick = np.where(rng.random(count) < 0.5, _near_one(rng, count), 10 ** rng.uniform(-1.3, 0.3, count))
-        given = frame.physical_z(z * (kick[:, None] if sample != 1 else 1)) + rest
-        previous = given[:, frame.nx :] if frame.remembers else np.zeros((count, frame.nu))
-        call(0.6 if frame.remembers else 0.05, Op.SET_INPUT, u=_spoiled(previous, rng))
+        given = frame.physical_z(z) + rest[:, : frame.nz]
+        previous = given[:, frame.nx :] if frame.remembers else frame.physical_u(rng.normal(size=(count, frame.nu)))
+        call(0.8 if frame.remembers and not sample else 0.1, Op.SET_INPUT, u=_spoiled(previous, rng))
         if tracking:
-            call(
-                0.15,
-                Op.SET_REFERENCE,
-                _spoiled(r + span * rng.normal(size=r.shape) * 10 ** rng.uniform(-4, 0, (count, 1)), rng),
+            other = r + span * rng.normal(size=r.shape) * 10 ** rng.uniform(-4, 0.5, (count, 1)) * (
+                rng.random((count, 1)) < 0.9
             )
+            call(0.15, Op.SET_REFERENCE, _spoiled(other, rng))
+            # A run of a few samples would never bring the integrator to its headroom, nor the clock to zero.
+            wound = rng.choice([0, 0, -1, 1], r.shape) * tracking.headroom / code.guard.interface.r_unit * (sample == 0)
+            state["integral"] += (wound / (code.guard.interface.arithmetic.unit if code.fixed else 1)).astype(
+                state["integral"].dtype
+            )
+        state["clock"] = np.where((state["clock"] > 1) & (rng.random(count) < 0.2), 1, state["clock"])
         x = _spoiled(given[:, : frame.nx], rng)
-        call(0.8, Op.GUARD, x, _spoiled(_edge_moves(machine, x, state, rng), rng))
+        call(1, Op.GUARD, x, _spoiled(_edge_moves(machine, x, state, rng), rng))
+        u = machine.run(log[-1])["u"] - frame.origin[frame.nx :] - rest[:, frame.nz :]
+        following = problem.successors(z, u / frame.scale[frame.nx :])[
+            np.arange(count), rng.integers(len(problem.A), size=count)
+        ]
+        kick = np.where(rng.random(count) < 0.5, _near_one(rng, count), 10 ** rng.uniform(-1, 1, count))[:, None]
+        z = np.where(rng.random((count, 1)) < 0.5, following, z * kick)
     return np.concatenate(log)

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rmpcgen.certificate import Guard
-from rmpcgen.certificate.bounds import conversion_error
+from rmpcgen.certificate import Guard, Polytope
 from rmpcgen.dataset import uniform
 from rmpcgen.emit.source import guard_macs
 from rmpcgen.problem import Problem
 from rmpcgen.problem.record import EXTENT
+from rmpcgen.proof import final_set
 from rmpcgen.records import Array
 from rmpcgen.runner.calls import Answer, Machine
 from rmpcgen.verification.loop import Compiled
@@ -27,29 +27,17 @@ class Certified:
     """
 
     ellipsoids: int
-    hard_ellipsoids: int
+    polytopes: int
+    faces: int
     region_share: float  # of `region_states` uniform draws from the spec's region
     region_states: int
     extent_min: Array  # how far each state is certified from the operating point, with the others held there
     extent_max: Array
     coverage: float  # the share of `states` test states, inside the hard limits, at which the teacher has a solution
     states: int
-    rate: float | None
+    patience: int | None  # the samples that a proposer has for reaching the final set, before the fallback takes over
     final_set: Array | None  # the state ends up this near its equilibrium, in physical units
     guard_macs: int | None
-
-
-def final_set(problem: Problem, guard: Guard) -> Array:
-    """The cores' extent, with the sensor error and what the integrator may add, rounded up to two digits."""
-    frame = problem.frame
-    radii = guard.core + guard.blur / 2 if guard.noisy else guard.core
-    extent = (radii[:, None] * guard.table.reaches()).max(0)
-    extent += conversion_error(problem, guard.interface)[0][: problem.n]
-    extent = 1.001 * (extent * frame.scale[: problem.n])[: frame.nx]
-    if frame.tracking:
-        extent += np.abs(frame.tracking.shift[: frame.nx]) @ frame.tracking.headroom
-    digit = 10 ** np.floor(np.log10(extent) - 1)
-    return np.asarray(np.ceil(extent / digit) * digit)
 
 
 def share_in_final_set(problem: Problem, guard: Guard) -> float:
@@ -90,16 +78,18 @@ def measure_certified(machine: Machine, feasible: Array) -> Certified:
         frame.physical_z(np.array([_axis_end(machine, each) for each in side]) @ side) for side in (-axes, axes)
     )
     z = feasible[problem.within_limits(feasible)]
+    polytopes = [each.shape for each in table.sets if isinstance(each.shape, Polytope)]
     return Certified(
-        ellipsoids=len(table),
-        hard_ellipsoids=table.hard,
+        ellipsoids=len(table) - len(polytopes),
+        polytopes=len(polytopes),
+        faces=sum(len(each.rows) for each in polytopes),
         region_share=float(_is_certified(machine, drawn).mean()),
         region_states=_DRAWS,
         extent_min=low[: frame.nx],
         extent_max=high[: frame.nx],
         coverage=float(_is_certified(machine, z).sum() / max(1, len(z))),
         states=len(z),
-        rate=None if code.foreign else float(code.guard.rate[0]),
+        patience=None if code.foreign else code.guard.patience,
         final_set=None if code.foreign else final_set(problem, code.guard),
         guard_macs=None if code.foreign else guard_macs(code),
     )

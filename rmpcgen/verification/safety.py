@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from rmpcgen.certificate.checker import violations
 from rmpcgen.problem.describe import listed
 from rmpcgen.problem.lqr import settling_steps
+from rmpcgen.proof import final_set, violations
 from rmpcgen.records import Array
 from rmpcgen.runner.calls import Answer, Machine, Op
 from rmpcgen.store.record import Code
 from rmpcgen.verification.loop import Compiled, close_loop, mixed_plants
-from rmpcgen.verification.region import final_set, share_in_final_set
+from rmpcgen.verification.region import share_in_final_set
 from rmpcgen.verification.states import WILD, certified_states, on_edge
 from rmpcgen.verification.verdict import Verdict
 
@@ -29,7 +29,7 @@ def _convergence(code: Code) -> Verdict:
     if share > _EMPTY:
         empty = f"the final set, {settled} about rest, already holds {share:.0%} of the certified starts"
         return Verdict("Convergence", "unknown", f"{empty}, so reaching it promises next to nothing")
-    steady = ", once the applied setpoint has arrived" if code.problem.frame.tracking else ""
+    steady = ", once the setpoint stops changing" if code.problem.frame.tracking else ""
     return Verdict("Convergence", "proved", f"the state comes within {settled} of rest and stays{steady}")
 
 
@@ -51,7 +51,7 @@ def attack(machine: Machine, runs: int = 96, most_steps: int = 100) -> Verdict:
 
     def opposite(given: Array) -> Array:
         z = frame.scaled_z(given[:, : frame.nz])
-        gains = table.F[(table.values(z) / table.size).argmin(1)]
+        gains = table.gains[table.levels(z).argmin(1)]
         return frame.physical_u(-(gains @ z[:, :, None])[:, :, 0])
 
     for propose in (None, opposite):

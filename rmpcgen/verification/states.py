@@ -12,7 +12,7 @@ WILD = np.nan, np.inf, -np.inf, 3e38, -1e25, 1e-42, 0.0
 
 def on_edge(problem: Problem, table: Table, z: Array) -> Array:
     """Each state, moved along its ray to the certified region's edge, or until its previous input is at a limit."""
-    most, frame = (table.size / table.values(z)).max(1), problem.frame
+    most, frame = 1 / table.levels(z).min(1), problem.frame
     if frame.remembers:
         load = (z[:, None, frame.nx :] / frame.scaled_limits()[0]).max((1, 2))
         most = np.minimum(most, 1 / (load + 1e-300))

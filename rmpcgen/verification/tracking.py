@@ -23,7 +23,7 @@ _TRAVEL = 20_000  # samples, that a run may go on for while the applied setpoint
 def led_states(machine: Machine, most: int, rng: np.random.Generator) -> Array:
     """States past the region, about the applied setpoint, on and near the runs that changes of setpoint bring about.
 
-    The applied setpoint leads the state as far as the ellipsoids allow, and that may be many times the region.
+    The applied setpoint leads the state as far as the sets allow, and that may be many times the region.
     """
     problem, frame, runs = machine.code.problem, machine.code.problem.frame, 240
     tracking = frame.tracking
@@ -35,7 +35,7 @@ def led_states(machine: Machine, most: int, rng: np.random.Generator) -> Array:
         z = close_loop(problem, policy, z, mixed_plants(problem, runs), settling_steps(problem), measured=False).z[-1]
     calls = np.concatenate(policy.log)
     calls = calls[calls["code"] == Op.STEP]
-    measured = np.hstack([calls["x"][:, : frame.nx], calls["state"]["previous"]])
+    measured = np.hstack([calls["x"][:, : frame.nx], calls["state"]["previous"]])[:, : frame.nz]
     z = frame.scaled_z(measured - machine.run(calls)["state"]["v"] @ tracking.shift[: frame.nz].T)
     z = rng.permutation(z[((z < problem.region_min) | (z > problem.region_max)).any(1)])[:most]
     return np.asarray(z + uniform(problem, len(z), rng) * rng.uniform(0, 0.7, (len(z), 1)))

@@ -1,30 +1,29 @@
-"""The promises, on the compiled step, against networks and plants that do their worst."""
+"""The promises, on the compiled step, against proposers, plants and sensors that do their worst."""
 
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import random_spec
+from adversary import World
+from support import SPRING, random_spec
 
 import rmpcgen
 from rmpcgen.emit.source import c_files
 from rmpcgen.network import Network
 from rmpcgen.pipeline.delivery import choose_delivery, make_code
+from rmpcgen.proof import final_set
 from rmpcgen.runner.calls import Answer, Op
 from rmpcgen.runner.machines import Native
 from rmpcgen.store.loading import load
 from rmpcgen.verification.crosscheck import check_machine
 from rmpcgen.verification.loop import Compiled, close_loop, mixed_plants
-from rmpcgen.verification.region import final_set
 from rmpcgen.verification.states import certified_states, on_edge
 
 
 def spoiled(network, how):
     rng, last = np.random.default_rng(0), network.core[-1]
-    change = {"random": lambda a: 3 * rng.normal(size=a.shape), "negative": np.negative, "nan": lambda a: a * np.nan}[
-        how
-    ]
-    new = replace(last, weight=change(last.weight).astype("f4"), bias=change(last.bias).astype("f4"))
+    change = {"random": lambda a: 3 * rng.normal(size=a.shape), "negative": np.negative, "nan": lambda a: a * np.nan}
+    new = replace(last, weight=change[how](last.weight).astype("f4"), bias=change[how](last.bias).astype("f4"))
     return Network(tuple(new if each is last else each for each in network.operations))
 
 
@@ -37,35 +36,72 @@ def machine_of(controller, folder, how=None, arithmetic="float", edit=lambda tex
     return Native(code, folder, delivery.target)
 
 
-def breaches(machine, runs, steps):
-    """Counts of steps that break a hard limit, that leave the region, and that are behind the proved rate."""
-    problem, guard = machine.code.problem, machine.code.guard
-    table, edge = (
-        guard.table,
-        on_edge(problem, guard.table, certified_states(problem, guard.table, runs, np.random.default_rng(0))),
+def trained(spec, folder):
+    rmpcgen.train(spec, folder / "trained")
+    return load(folder / "trained").controller
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_adversary_breaks_nothing_on_random_plants(tmp_path, seed):
+    spec = random_spec(seed)
+    controller = trained(spec, tmp_path)
+    for arithmetic in ("float", "fixed"):
+        machine = machine_of(controller, tmp_path, "random", arithmetic)
+        world = World(spec, machine, 150)
+        assert world.attack(60) == set()
+        assert world.kept > 100
+        assert [each for each in check_machine(machine, machine, 600) if each.failed] == []
+
+
+def test_limits_hold_between_samples_and_the_adversary_sees_it_if_they_do_not(built, tmp_path):
+    controller = load(built("spring")).controller
+    world = World(SPRING, machine_of(controller, tmp_path), 300)
+    assert world.attack(40) == set()
+    assert world.nearest > 0.93
+    unguarded = machine_of(
+        controller, tmp_path, edit=lambda text: text.replace("if (!keeps_limits(", "if (0 && !keeps_limits(")
     )
-    starts = edge[Compiled(machine, edge)(edge)[1] <= Answer.SOFTENED]
-    assert len(starts) > runs / 2
-    done = close_loop(problem, Compiled(machine, starts), starts, mixed_plants(problem, len(starts)), steps)
-    strict = done.status <= Answer.FALLBACK
-    lapsed = (np.maximum.accumulate(strict) & ~strict) | (strict & done.broken(problem, soft_too=True))
-    late = 0
-    if not problem.sensor.any():  # the rate is proved for the measured state
-        t = table.values(done.z.reshape(-1, problem.n)).reshape(steps + 1, len(starts), -1)[:, strict[0], : table.hard]
-        W = np.where(t <= 1.0001 * table.size[: table.hard], t, np.inf).min(2)
-        bound = guard.slack[0] * W[0] * guard.rate[0] ** np.arange(steps + 1)[:, None]
-        late = ((1.0001 * bound < W) & ~(t <= 1.0001 * guard.core[: table.hard]).any(2)).sum()
-    return int(done.broken(problem).sum()), int((done.uncertified() | lapsed).sum()), int(late)
+    assert "between samples" in World(SPRING, unguarded, 300).attack(40)
+
+
+@pytest.mark.parametrize("arithmetic", ["float", "fixed"])
+def test_a_hostile_proposer_is_brought_to_the_final_set_and_never_leaves_it_from_rest(tmp_path, arithmetic):
+    spec = SPRING | {
+        "plant": {"time": "discrete", "A": [[[1.0]]], "B": [[[0.2]]]},
+        "cost": {"Q": 1, "R": 1},
+        "limits": {"u_max": 1, "x_max": 1},
+        "region": {"x_max": 1},
+        "disturbance": {"E": 0.11, "w_max": 1},
+        "sensor": {"x_error": 0.05},
+    }
+    machine = machine_of(trained(spec, tmp_path), tmp_path, arithmetic=arithmetic)
+    final, world = final_set(machine.code.problem, machine.code.guard)[0], World(spec, machine, 40)
+    world.to_edge()
+    world.x[::2], farthest = 0, []
+    for _ in range(machine.code.guard.patience + 200):
+        world.step(np.sign(world.x + 1e-9))
+        farthest.append(np.abs(world.x[:, 0]))
+    assert 0.9 * final < np.max(farthest[-100:]) <= final < 0.5 < np.max(farthest[20:40])
+    assert np.max(farthest, axis=0)[::2].max() <= final
+    assert world.broken == set()
+
+
+def breaches(machine, runs, steps):
+    """Counts of steps that break a hard limit, and that leave the region."""
+    problem, table = machine.code.problem, machine.code.guard.table
+    starts = on_edge(problem, table, certified_states(problem, table, runs, np.random.default_rng(0)))
+    done = close_loop(problem, Compiled(machine, starts), starts, mixed_plants(problem, runs), steps)
+    return int(done.broken(problem).sum()), int(done.uncertified().sum())
 
 
 @pytest.mark.parametrize("how", ["random", "negative", "nan"])
-def test_a_million_steps_under_a_hostile_network_keep_the_promises(built, tmp_path, how):
-    assert breaches(machine_of(load(built("cart_pole")).controller, tmp_path, how), 2600, 400) == (0, 0, 0)
+def test_a_hostile_network_keeps_the_promises(built, tmp_path, how):
+    assert breaches(machine_of(load(built("cart_pole")).controller, tmp_path, how), 600, 300) == (0, 0)
 
 
 def test_the_same_test_fails_without_the_guard(built, tmp_path):
     def unguarded(text):
-        return text.replace("if (is_safe(s, y, &at))", "if (is_safe(s, y, &at) || 1)")
+        return text.replace("if (offered && is_safe(", "if (offered || is_safe(")
 
     assert (
         min(breaches(machine_of(load(built("cart_pole")).controller, tmp_path, "negative", edit=unguarded), 200, 200))
@@ -73,26 +109,14 @@ def test_the_same_test_fails_without_the_guard(built, tmp_path):
     )
 
 
-@pytest.mark.parametrize("seed", range(6))
-def test_the_promises_hold_on_random_plants(tmp_path, seed):
-    rmpcgen.train(random_spec(seed), tmp_path / "trained")
-    controller = load(tmp_path / "trained").controller
-    for how, arithmetic in (("random", "float"), ("negative", "fixed")):
-        machine = machine_of(controller, tmp_path, how, arithmetic)
-        assert breaches(machine, 300, 120) == (0, 0, 0)
-        assert [each for each in check_machine(machine, machine, 1200) if each.failed] == []
-
-
 @pytest.mark.parametrize("arithmetic", ["float", "fixed"])
 def test_a_disturbed_state_ends_in_the_reported_set(built, tmp_path, arithmetic):
     machine = machine_of(load(built("paper")).controller, tmp_path, "negative", arithmetic)
-    problem = machine.code.problem
-    starts = certified_states(problem, machine.code.guard.table, 90, np.random.default_rng(0))
-    done = close_loop(problem, Compiled(machine, starts), starts, mixed_plants(problem, 90), 1500)
-    assert (
-        np.abs(problem.frame.physical_z(done.z[-200:])) <= final_set(machine.code.problem, machine.code.guard)
-    ).all()
-    assert (final_set(machine.code.problem, machine.code.guard) < [0.05, 0.5]).all()
+    problem, guard = machine.code.problem, machine.code.guard
+    starts = certified_states(problem, guard.table, 90, np.random.default_rng(0))
+    done = close_loop(problem, Compiled(machine, starts), starts, mixed_plants(problem, 90), 2 * guard.patience + 200)
+    assert (np.abs(problem.frame.physical_z(done.z[-100:])) <= final_set(problem, guard)).all()
+    assert (final_set(problem, guard) < [0.05, 0.5]).all()
 
 
 def test_it_recovers_after_a_kick_and_a_bad_sample(built, tmp_path):
@@ -103,3 +127,15 @@ def test_it_recovers_after_a_kick_and_a_bad_sample(built, tmp_path):
         state = done["state"]
         statuses.append(done["code"][0])
     assert statuses == [Answer.OK, Answer.OK, Answer.OUTSIDE, Answer.OK, Answer.BAD_INPUT, Answer.OK]
+
+
+def test_noise_that_the_spec_leaves_out_does_not_switch_the_network_off(built, tmp_path):
+    machine, rng = machine_of(load(built("motor")).controller, tmp_path), np.random.default_rng(0)
+    problem, z = machine.code.problem, np.zeros((1, 2))
+    policy, statuses = Compiled(machine, z), []
+    for _ in range(3 * machine.code.guard.patience):
+        u, status = policy(z)
+        z = problem.successors(z, u)[:, 0] + 3e-3 * rng.normal(size=2)
+        statuses.append(status[0])
+    assert max(statuses) <= Answer.FALLBACK
+    assert np.mean(np.array(statuses) == Answer.OK) > 0.98

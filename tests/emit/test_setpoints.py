@@ -1,4 +1,5 @@
 import itertools
+import platform
 
 import numpy as np
 import pytest
@@ -6,10 +7,13 @@ from support import example, problem_of, results
 
 import rmpcgen
 from rmpcgen.pipeline.opening import compile_stored, machine_for
+from rmpcgen.proof import final_set
 from rmpcgen.runner.calls import Answer, Op
+from rmpcgen.runner.machines import Native
 from rmpcgen.store.loading import load
-from rmpcgen.verification.region import final_set
-from rmpcgen.verification.tracking import setpoint_runs
+from rmpcgen.target import load_target
+from rmpcgen.verification.loop import Runs
+from rmpcgen.verification.tracking import _Leg, _verdict, setpoint_runs
 
 
 def scalar_spec(A, r_max, **more):
@@ -31,7 +35,7 @@ def test_the_drift_is_charged_over_the_integrators_headroom(r_max):
     assert np.abs(problem.D[:, 0, 1]) * problem.frame.scale[0] == pytest.approx([0.3 * (r_max + headroom)] * 2)
 
 
-def test_the_integrator_gives_a_hostile_proposer_no_new_budget(tmp_path):
+def test_the_integrator_gives_a_hostile_proposer_no_more_time(tmp_path):
     rmpcgen.train(scalar_spec([0.9], 1), tmp_path)
     machine, moves = machine_for(tmp_path)[1], np.geomspace(2, 1e-9, 600)[:, None]
     x, state, seen = 0.1, machine.fresh_states(1), []
@@ -66,7 +70,7 @@ def test_the_network_follows_the_teacher_as_far_as_the_setpoint_leads(built):
 
 def test_a_setpoint_that_never_arrives_is_a_failed_verdict(copy):
     path = copy("servo") / "servo.c"
-    path.write_text(path.read_text().replace("while (too_few + 1 < enough)", "while (0)"))
+    path.write_text(path.read_text().replace("if (!has_arrived(s)) approach(s, seen);", "if (0) approach(s, seen);"))
     verdict = setpoint_runs(compile_stored(load(path.parent), path.parent))[0]
     assert (verdict.result, "stops short" in verdict.detail) == ("failed", True)
 
@@ -85,10 +89,57 @@ def test_check_names_the_limit_that_the_setpoints_come_close_to():
     assert ("the limit on x1 leaves only 0.1." in close[0], clear) == (True, [])
 
 
-@pytest.mark.parametrize("arithmetic", ["float", "fixed"])
-def test_a_sample_exactly_at_rest_is_no_fresh_start(built, arithmetic):
-    machine = machine_for(built("cruise", arithmetic))[1]
-    assert machine.call(Op.STEP, np.array([[20.0]]), machine.fresh_states(1))["state"]["budget"][0] != 0
+def run(machine, state, x, steps, plant, propose=None):
+    rows = []
+    for _ in range(steps):
+        done = machine.call(
+            Op.GUARD if propose else Op.STEP, np.array([[x]]), state, propose and np.array([[propose(x)]])
+        )
+        x, state = plant(x, float(done["u"][0, 0])), done["state"]
+        rows.append([x, done["u"][0, 0], done["code"][0]])
+    return np.array(rows).T, state
+
+
+def towards(machine, r):
+    return machine.call(Op.SET_REFERENCE, np.array([[r]]), machine.fresh_states(1))["state"]
+
+
+@pytest.fixture(scope="module")
+def integrator(tmp_path_factory):
+    """x+ = x + u, with setpoints that end close to the upper limit."""
+    limits = {"u_min": -0.1, "u_max": 0.5, "x_min": -3, "x_max": 3}
+    spec = scalar_spec([1], 0, limits=limits, tracking={"C": 1, "r_min": -1, "r_max": 2.95}, training={"samples": 100})
+    rmpcgen.train(spec, folder := tmp_path_factory.mktemp("integrator"))
+    return machine_for(folder)[1]
+
+
+def test_each_setpoint_has_its_own_room_and_each_limit_both_its_sides(integrator):
+    (x, u, status), _ = run(integrator, towards(integrator, 2.95), -2.9, 40, lambda x, u: x + u, lambda x: 2.95 - x)
+    assert status.max() <= Answer.FALLBACK
+    assert (u[:11] == 0.5).all()
+    assert x[12:] == pytest.approx(2.95)
+
+
+def test_a_safe_move_passes_whatever_the_setpoint_and_an_unsafe_one_is_changed_little(integrator):
+    for r in (-1, 0, 2.95):
+        (x, _, status), _ = run(integrator, towards(integrator, r), 1.2, 4, lambda x, u: x + u, lambda _: 0.5)
+        assert status.tolist() == [Answer.OK] * 3 + [Answer.FALLBACK]
+        assert 2.98 < x[-1] <= 3
+
+
+def test_a_bad_sample_holds_the_present_setpoints_input(tmp_path):
+    rmpcgen.train(scalar_spec([1.5], 1, tracking={"C": 1, "r_max": 1}, training={"samples": 100}), tmp_path)
+    machine = machine_for(tmp_path)[1]
+    state = run(machine, towards(machine, 1), 0, 80, lambda x, u: 1.5 * x + u)[1]
+    done = machine.call(Op.STEP, np.array([[np.nan]]), state)
+    assert (done["code"][0], done["u"][0, 0]) == (Answer.BAD_INPUT, pytest.approx(-0.5))
+
+
+def test_a_setpoint_that_an_overload_takes_away_is_outside_until_it_is_regained(integrator):
+    (x, _, status), state = run(integrator, towards(integrator, 0), 0, 1500, lambda x, u: min(x + u + 0.15, 2.9))
+    assert (x[-1], status[-1]) == (2.9, Answer.OUTSIDE)
+    (x, _, status), _ = run(integrator, state, x[-1], 300, lambda x, u: x + u)
+    assert (abs(x[-1]) < 1e-3, status[-1]) == (True, Answer.FALLBACK)
 
 
 def test_setpoints_that_never_lead_out_of_the_region_add_no_states(tmp_path):
@@ -103,10 +154,31 @@ def test_an_offset_that_remains_fails_the_build_and_leaves_no_code(tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["report.failed.html", "report.failed.json"]
 
 
-def test_an_offset_within_the_sensors_error_is_no_failure(tmp_path):
-    report = rmpcgen.build(scalar_spec([0.9], 0.1, sensor={"x_error": 0.05}, training={"samples": 100}), tmp_path)
-    verdict = next(each for each in report.verdicts if each.name == "Setpoints")
-    assert (verdict.result, float(verdict.detail.rpartition("[")[2][:-1]) > 1e-3 * 0.2) == ("tested", True)
+@pytest.mark.parametrize(("offset", "result"), [(0.05, "tested"), (0.051, "failed")])
+def test_an_offset_within_the_sensors_error_is_no_failure(offset, result):
+    problem, never = problem_of(scalar_spec([0.9], 0.1, sensor={"x_error": 0.05})), np.zeros((1, 1), bool)
+    at_rest = Runs(np.zeros((2, 1, 1)), np.zeros((1, 1, 1)), np.zeros((1, 1)))
+    assert _verdict(problem, [_Leg([at_rest], np.array([[offset]]), never, never)], at_rest).result == result
+
+
+@pytest.mark.parametrize("flags", ["", "-mfpmath=387 -std=gnu99"], ids=["binary32", "wider registers"])
+def test_a_start_at_a_rounded_setpoints_rest_stays_in_the_final_set(tmp_path, flags):
+    if flags and platform.machine() != "x86_64":
+        pytest.skip("this machine has no x87 unit")
+    spec = scalar_spec(
+        [1], 0, operating_point={"x": [10000.3, 0]}, cost={"Q": [1e-9, 1], "R": 1}, training={"samples": 100}
+    )
+    spec["plant"] = {"time": "discrete", "A": [[0.5, 0.5], [0, 0.5]], "B": [0, 0.5]}
+    spec["limits"], spec["region"] = {"u_max": 3}, {"x_min": [9999.3, -1], "x_max": [10001.3, 1]}
+    spec["tracking"] = {"C": [1, 0], "r_min": 10000, "r_max": 10001, "integral": True}
+    rmpcgen.build(spec, tmp_path)
+    machine = Native(load(tmp_path).export.code, tmp_path, load_target("host").using(None, flags))
+    rest, state = np.array([10000.5, 0.2]), towards(machine, 10000.5)
+    x, final = rest, final_set(machine.code.problem, machine.code.guard)
+    for k in range(300):
+        done = machine.call(Op.GUARD, x[None], state, np.array([[3 if k % 40 < 20 else -3]]))
+        x, state = np.array([10000.3 + (x[0] - 10000.3 + x[1]) / 2, (x[1] + done["u"][0, 0]) / 2]), done["state"]
+        assert (np.abs(x - rest) <= final).all()
 
 
 def test_a_step_that_outlasts_the_test_is_not_called_a_failure(tmp_path):

@@ -8,7 +8,7 @@ from rmpcgen.dataset import uniform
 from rmpcgen.network.integer import whole
 from rmpcgen.network.pytorch import Law, evaluate, run
 from rmpcgen.network.quantise import Yardstick, quantise
-from rmpcgen.problem.interface import Arithmetic
+from rmpcgen.problem.interface import Arithmetic, make_interface
 from rmpcgen.store.loading import load
 
 
@@ -20,7 +20,7 @@ def case(built, request):
 
 def test_the_rounding_bound_holds_and_is_near_the_real_rounding(case):
     controller, z = case
-    io, given = controller.guard.interface, controller.problem.frame.net_input(z).astype(np.float32)
+    io, given = make_interface(controller.problem.frame), controller.problem.frame.net_input(z).astype(np.float32)
     u, tolerance = evaluate(controller.network, io, given)
     error = np.abs(Law(controller.network, io)(torch.tensor(given)).numpy() - u)
     assert 0.002 < (error / tolerance).max() <= 1
@@ -30,7 +30,7 @@ def test_the_rounding_bound_holds_and_is_near_the_real_rounding(case):
 def test_the_move_at_the_operating_point_is_exact(case):
     controller, z = case
     frame = controller.problem.frame
-    u = evaluate(controller.network, controller.guard.interface, frame.net_input(0 * z[:1]))[0]
+    u = evaluate(controller.network, make_interface(controller.problem.frame), frame.net_input(0 * z[:1]))[0]
     np.testing.assert_array_equal(u[0], frame.origin[frame.nx :])
 
 

@@ -51,7 +51,8 @@ def test_format_1_opens_whole(name):
         for layer, each in zip(now.network.layers, dense, strict=True)
         for key in ("weight", "bias")
     ]
-    pairs += [(getattr(now.guard.table, key), then["guard"]["table"][key]) for key in ("L", "F", "size")]
+    rows = [each.shape.rows.tolist() for each in now.table.sets]
+    assert all(L in rows for L in array(then["guard"]["table"]["L"]).tolist())
     pairs += [
         (getattr(getattr(now, part), key), value) for part in ("private", "fresh") for key, value in then[part].items()
     ]
@@ -59,7 +60,7 @@ def test_format_1_opens_whole(name):
         np.testing.assert_array_equal(found, array(wanted))
     for key in ("A", "B", "D", "remainder", "noise"):
         np.testing.assert_allclose(getattr(now.problem, key), array(then["problem"][key]), rtol=1e-6, atol=1e-12)
-    assert (now.seed, now.guard.table.hard, len(now.layouts)) == (then["seed"], then["guard"]["table"]["hard"], 5)
+    assert (now.seed, len(now.layouts)) == (then["seed"], 5)
 
 
 @pytest.mark.parametrize("name", WITH_CODE)
@@ -72,7 +73,10 @@ def test_format_1_exports_in_place_with_the_same_network_and_no_smaller_a_region
     given = problem.frame.net_input(z)
     np.testing.assert_allclose(after.net(given), before.net(given), atol=1e-3 * problem.frame.scale[-1])
     was, now = (Compiled(each, z)(z)[1] <= Answer.SOFTENED for each in (before, after))
-    assert (now >= was).all()
+    # Limits now hold between samples. That rules out states past them, and a little of the edge beyond the region.
+    in_region, allowed = ((problem.region_min <= z) & (z <= problem.region_max)).all(1), problem.within_limits(z)
+    assert (now >= was)[in_region & allowed].all()
+    assert now[allowed].sum() >= 0.98 * was[allowed].sum()
     assert 0.01 < was.mean() < 1
     assert results(rmpcgen.verify(folder).verdicts)["Hard limits"] == "proved"
     assert not (folder / "arduino").exists()
@@ -114,8 +118,8 @@ def test_another_versions_c_is_called_through_its_public_interface_alone(copy):
     """As if a version with other tables, another state and other constants had written it."""
     folder = copy("motor")
     source, header = folder / "motor.c", folder / "motor.h"
-    source.write_text(source.read_text().replace("GAIN", "K").replace("budget", "level"))
-    edit(header, "float budget;", "float spare[3], level;")
+    source.write_text(source.read_text().replace("GAIN", "K").replace("clock", "timer"))
+    edit(header, "int32_t clock;", "int32_t spare[3], timer;")
 
     def adopt(data):
         hashes = {each.name: hashlib.sha256(each.read_bytes()).hexdigest() for each in (source, header)}
@@ -125,7 +129,7 @@ def test_another_versions_c_is_called_through_its_public_interface_alone(copy):
     assert (
         results(rmpcgen.verify(folder).verdicts)["Proof"] == results(rmpcgen.crosscheck(folder))["Proof"] == "unknown"
     )
-    edit(source, r"if \(is_safe\(s, y, &at\)\)", "if (1)")
+    edit(source, r"offered && is_safe\(.*\)\)", "offered)")
     edit_stored(folder, adopt)
     with pytest.raises(rmpcgen.CheckError, match="Hostile runs failed"):
         rmpcgen.verify(folder)

@@ -23,7 +23,7 @@ def failures(folder):
     return set(failed)
 
 
-@pytest.mark.parametrize("table", ["WEIGHTS_1", "BIASES_0", "L", "GAIN", "DELTA", "LIMIT_HIGH", "PACE"])
+@pytest.mark.parametrize("table", ["WEIGHTS_1", "L", "GAIN", "NEXT", "LIMIT_HIGH"])
 def test_the_least_change_of_one_constant_fails(copy, table):
     folder = copy("motor")
     pattern = rf"( {table}\[\d+\][^=]*= {{\s*)([^f]+)f"
@@ -37,20 +37,26 @@ def test_the_least_change_of_one_constant_fails(copy, table):
     ("name", "old", "new", "check"),
     [
         ("motor", r"i < 3; i\+\+\) guess", "i < 1; i++) guess", "Network on random states"),
-        ("motor", r"if \(is_safe\(s, y, &at\)\)", "if (1)", "Guarded steps"),
-        ("motor", r"if \(is_safe\(s, y, &at\)\)", "if (0)", "Guarded steps"),
-        ("motor", r"if \(!\(AT\(LIMIT_LOW.*", "(void)value;", "Guarded steps"),
-        ("motor", r" && value <= AT\(LIMIT_HIGH\[i\]\)", "", "Guarded steps"),
-        ("motor", r"s->budget = TIGHT", "", "Guarded steps"),
-        ("motor", "return paced", "return budget", "Guarded steps"),
-        ("motor", r"if \(!all_finite\(x, NX\)\) return coast\(s, u\);", "", "Guarded steps"),
-        ("cruise", r"!moves \|\| has_room\(s, x\)", "1", "Guarded steps"),
-        ("delay", r"clamp\(DOT\(RATE, 0, &W, 1\)", "clamp(W / 2", "Guarded steps"),
-        ("delay", r"s->bound = bound;", "s->bound = room;", "Guarded steps"),
-        ("delay", r"<= s->bound \+ AT\(BLUR\[k\]\)", "<= 1e9f", "Guarded steps"),
-        ("cruise", r"\) integrate\(s, x\);", ") {}", "Guarded steps"),
+        *[
+            (name, old, new, "Guarded steps")
+            for name, old, new in [
+                ("motor", r"offered && is_safe\(.*\)\)", "offered)"),
+                ("motor", r"offered && is_safe\(.*\)\)", "0)"),
+                ("spring", r"if \(!keeps_limits.*", ""),
+                ("spring", r" && value \+ margin <= AT\(LIMIT_HIGH\[i\]\)", ""),
+                ("motor", r"s->clock--", ""),
+                ("motor", r"settled \? TERMINAL_SETS : ", ""),
+                ("motor", r"if \(offered\) correct.*", ""),
+                ("motor", r"if \(!all_finite\(x, NX\)\) return hold\(s, u\);", ""),
+                ("delay", r"point, KEEP, 0", "point, ENTER, 0"),
+                ("delay", r"NEXT, margin", "ENTER, margin"),
+                ("cruise", r"if \(enter\(s, seen, ROOM, HARD_SETS\)\)", "if (1)"),
+                ("cruise", r"\) integrate\(s, seen\);", ") {}"),
+                ("cruise", r"s->given_up \|= s->started;", ""),
+            ]
+        ],
         ("motor", r"int j, changed", "int j changed", "Compile and run"),
-        ("motor", r"measure\(s, x, y\);", "__builtin_trap();", "Compile and run"),
+        ("motor", r"estimate\(s, x, seen\);", "__builtin_trap();", "Compile and run"),
     ],
 )
 def test_spoiled_logic_fails(copy, name, old, new, check):

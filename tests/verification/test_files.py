@@ -14,7 +14,7 @@ import rmpcgen
     [
         ("antenna.spec.toml", r"u_max = \[\s*2.0", "u_max = [1.0"),
         ("antenna.spec.toml", r"\[cost\]", "[cost"),
-        ("antenna.c", r"return paced", "return budget"),
+        ("antenna.c", "s->clock--", ""),
         ("antenna.h", "ANTENNA_OUTSIDE = 3", "ANTENNA_OUTSIDE = 5"),
         ("arduino/antenna/src/antenna.c", "(?s).*", "garbage"),
         ("antenna_selftest.c", "return failures", "return 0"),
@@ -81,7 +81,7 @@ def _opposite_gain(data):
 
 
 def _opposite_emitted_gain(data):
-    data["export"]["constants"]["guard"]["table"]["F"]["values"][0] *= -1
+    data["export"]["constants"]["guard"]["sets"][0]["F"]["values"][0] *= -1
 
 
 def _other_weight(data):

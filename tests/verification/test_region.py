@@ -29,6 +29,6 @@ def test_certified_is_a_share_of_the_users_region_with_its_extent(tmp_path):
 
 
 def test_a_final_set_as_wide_as_the_certified_region_is_no_success(tmp_path):
-    report = rmpcgen.train(UNSTABLE | {"disturbance": {"E": 1, "w_max": 0.29}}, tmp_path)
+    report = rmpcgen.train(UNSTABLE | {"disturbance": {"E": 1, "w_max": 0.4}}, tmp_path)
     assert results(report.verdicts)["Convergence"] == "unknown"
     assert results(report.verdicts)["Hard limits"] == "proved"

@@ -1,0 +1,142 @@
+"""Choose few ellipsoids that cover the teacher's feasible region, with cost bounds near the teacher's."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from rmpcgen.certificate.candidates import Request, solve_candidates
+from rmpcgen.certificate.choice import Pool, choose
+from rmpcgen.certificate.fitting import fitted
+from rmpcgen.certificate.margins import Margins
+from rmpcgen.certificate.record import InvariantSet, Table
+from rmpcgen.errors import CheckError
+from rmpcgen.problem import Problem
+from rmpcgen.problem.lqr import factor, nominal_rate
+from rmpcgen.records import Array, Progress, silent
+from rmpcgen.teacher import Labels, prepare
+from rmpcgen.teacher.coordinates import Coordinates
+from rmpcgen.teacher.workers import entries
+
+_ROUNDS = 8
+_BATCH = 8
+_SHARES = 0.5, 0.9
+_FIXED_ERROR = 2e-6  # about what fixed point adds to each entry of a sample
+_LARGEST_RADIUS = 30.0  # the radii share one factor, which brings the largest to this
+
+
+@dataclass(frozen=True)
+class EllipsoidStart:
+    """Some sound ellipsoids, the coordinates that gave them, and the share of their contraction that errors needed."""
+
+    at: Coordinates
+    pool: Pool
+    share: float
+
+
+def is_disturbed(problem: Problem) -> bool:
+    return bool(np.abs(problem.D).max(initial=0) > 1e-9 or problem.sensor.any())
+
+
+def _rates(problem: Problem) -> list[float]:
+    """A ladder of rates below the nominal LQR's. A disturbance may call for faster ones too."""
+    natural, disturbed = 1 - nominal_rate(problem), is_disturbed(problem)
+    fastest = min(0.5, 1000 * natural) if disturbed else natural / 2
+    slowest = min(np.clip(natural / 300, 4e-5, 3e-4), natural / 10)
+    return list(1 - np.geomspace(max(fastest, 2 * slowest), slowest, 9 if disturbed else 5))
+
+
+def _rescaled(each: InvariantSet, factor: float) -> InvariantSet:
+    """The same set, with its measure multiplied."""
+    shape, core = (replace(one, rows=one.rows * factor, bound=one.bound * factor) for one in (each.shape, each.core))
+    return replace(each, shape=shape, core=core)
+
+
+def normalised(sets: list[InvariantSet]) -> list[InvariantSet]:
+    return [_rescaled(each, _LARGEST_RADIUS / max(one.shape.bound[0] for one in sets)) for each in sets]
+
+
+def _sound_candidates(at: Coordinates, margins: Margins, requests: list[Request], share: float) -> Pool:
+    sets, cores = [], []
+    for request in requests:
+        for rho in _rates(at.problem):
+            for each in solve_candidates(at, request, rho, share, margins.plant.setpoints):
+                factor = _LARGEST_RADIUS / each.shape.bound[0]
+                each = _rescaled(each, factor)
+                # The program's ellipsoid is for samples. The true state may lie beyond it by the sensor's error.
+                wider = each.shape.within(each.shape.bound + each.shape.of_zonotope(margins.sensor))
+                if not (found := fitted(margins, replace(each, shape=wider))):
+                    continue
+                core = found.core.bound[0] + 2 * (wider.bound[0] - each.shape.bound[0])
+                if core < found.shape.bound[0]:
+                    sets.append(_rescaled(found, 1 / factor))
+                    cores.append(np.array([core, core + 10 * _FIXED_ERROR * np.abs(wider.rows).sum()]) / factor)
+    return Pool([], np.zeros((0, 2))) + Pool(sets, np.reshape(cores, (-1, 2)))
+
+
+def _requests(at: Coordinates, z: Array, beta: Array, rng: np.random.Generator) -> list[Request]:
+    """Ellipsoids for some of these states: through each, and as wide as can be about its neighbours."""
+    w = z @ at.T.T
+    d = w / np.linalg.norm(w, axis=1, keepdims=True)
+    picked = rng.choice(len(z), _BATCH, replace=len(z) < _BATCH)
+    shares = np.resize([1, 1, 0.5, 0.25, 0.1, 0.1, 0.03, 0.01], _BATCH)
+    moments, widenings = [], []
+    for i, share in zip(picked, shares, strict=True):
+        near = np.argsort(-np.abs(d @ d[i]))[: max(1, int(share * len(z)))]
+        rows = factor(z[near].T @ z[near] / len(near))
+        moments.append(np.pad(rows.T, ((0, 0), (0, z.shape[1] - len(rows)))))
+        widenings.append(beta[near].max())
+    shapes = np.array(moments)
+    through = Request(1.01 * z[picked, :, None], np.where(beta[picked] > 1, 1.1 * beta[picked], 1))
+    round_ = Request(
+        shapes * rng.uniform(1, 2, (_BATCH, 1, 1)), np.where(np.array(widenings) > 1, 1.1 * np.array(widenings), 1)
+    )
+    return [through, round_, replace(round_, widest=True, beta=np.where(np.arange(_BATCH) == 0, 1, round_.beta))]
+
+
+def _probe(at: Coordinates, z: Array) -> list[Request]:
+    """Hard ellipsoids at a ladder of sizes. Where these fail, no others are tried."""
+    rows = factor(z.T @ z / len(z))
+    H = rows.T * np.geomspace(2, 0.01, _BATCH)[:, None, None]
+    return [Request(H, np.ones(_BATCH)), Request(H, np.ones(_BATCH), widest=True)]
+
+
+def _first(at: Coordinates, margins: Margins, z: Array) -> EllipsoidStart | None:
+    for share in _SHARES if is_disturbed(at.problem) else _SHARES[:1]:
+        if (pool := _sound_candidates(at, margins, _probe(at, z), share)).sets:
+            return EllipsoidStart(at, pool, share)
+    return None
+
+
+def first_ellipsoids(at: Coordinates, margins: Margins, z: Array) -> EllipsoidStart | None:
+    """With the spec's weights, and else with even ones: weights may shape a certificate, but do not decide on it."""
+    if found := _first(at, margins, z):
+        return found
+    try:
+        return _first(prepare(replace(at.problem, Q=np.eye(margins.n), R=np.eye(margins.m))).at, margins, z)
+    except CheckError:
+        return None
+
+
+def design_ellipsoids(
+    start: EllipsoidStart, margins: Margins, feasible: Labels, seed: int, progress: Progress = silent
+) -> list[InvariantSet]:
+    at, problem, rng = start.at, start.at.problem, np.random.default_rng([seed, 2])
+    labels, pool = feasible[rng.permutation(np.flatnonzero(feasible.z.any(1)))[:6000]], start.pool
+
+    # States on the way in matter for the cost. Those past a hard limit need not be covered.
+    inner = labels.z[:1500] * np.exp(rng.uniform(-4, 0, (min(1500, len(labels)), 1)))
+    z, beta = np.vstack([labels.z, inner]), np.concatenate([labels.beta, np.ones(len(inner))])
+    weights = np.where(problem.within_limits(z), 1, 0.1) / len(z)
+    rounds = _ROUNDS if entries(problem) < 20_000 else 2
+    most = 16 if problem.n <= 4 else 32
+    for turn in range(rounds):
+        progress("Choosing the guard's table", turn, rounds)
+        any_tier = turn % 2 == 0
+        table = Table(tuple(each for each in choose(pool, z, weights, most, thresholds=1) if any_tier or not each.soft))
+        missed = (table.levels(z) > 1).all(1) & problem.within_limits(z) & ((beta == 1) | any_tier)
+        wanted = missed if turn > 1 and missed.any() else np.ones(len(z), bool)
+        requests = _requests(at, z[wanted], beta[wanted], rng)
+        pool += _sound_candidates(at, margins, requests, max(start.share, _SHARES[turn % 3 == 2]))
+    chosen = choose(pool, z, weights, most, thresholds=40)
+    progress("Choosing the guard's table", rounds, rounds)
+    return normalised(chosen)

@@ -1,0 +1,117 @@
+"""Fit one set to an arithmetic: its size to the limits, its core to the errors, and a terminal set about that core."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from rmpcgen.certificate.margins import SPARE, Margins
+from rmpcgen.certificate.record import InvariantSet
+from rmpcgen.certificate.shapes import Ellipsoid, Shape
+from rmpcgen.records import Array
+
+LARGEST_RADIUS = 40.0  # with sensor error a threshold is up to 1.5 times this, and fixed-point norms saturate at 64
+SMALLEST_TERMINAL = (
+    1e-4  # of the region. A smaller final set is of no use, and a proposer would take longer to reach it
+)
+_STRICT = 1 - 1e-8  # of each bound, that the next state must stay under
+# A terminal set is this many times the least that would do, if that holds. More leaves a proposer freer near rest.
+_TERMINAL_GROWTHS = 1.3, 1.1, 1.01
+_WIDE_TERMINAL = 0.3  # of the region: past this, a smaller final set matters more than that freedom
+_CORE_GROWTHS = 1, 2, 4, 16, 64  # for a polytope's core, where this arithmetic's errors exceed those it was made for
+
+
+def contracts(margins: Margins, shape: Shape, F: Array) -> bool:
+    return bool((margins.image(shape, F) < _STRICT * shape.bound).all())
+
+
+def is_sound(margins: Margins, shape: Shape, F: Array, soft: bool) -> bool:
+    largest = LARGEST_RADIUS if isinstance(shape, Ellipsoid) else margins.io.arithmetic.largest / 2
+    if not (shape.bound.min() > 0 and shape.bound.max() < largest):
+        return False
+    observable = (2 * margins.epsilon(shape) < shape.bound).all()
+    return bool(observable and (margins.limit_excess(shape, F, soft) <= 0).all()) and contracts(margins, shape, F)
+
+
+def _inside_limits(margins: Margins, shape: Ellipsoid, F: Array, soft: bool) -> Ellipsoid:
+    """Each excess is convex in the radius, so it is negative where its chord from a tiny radius is."""
+    excess = margins.limit_excess(shape, F, soft)
+    if (excess <= 0).all():
+        return shape
+    least = margins.limit_excess(shape.within(1e-6 * shape.bound), F, soft)[excess > 0]
+    share = (least / (least - excess[excess > 0])).min() if (least < 0).all() else 0
+    return shape.within(shape.bound * share * (1 - 1e-6))
+
+
+def _core(margins: Margins, given: InvariantSet, shape: Shape) -> Shape | None:
+    if not isinstance(shape, Ellipsoid):
+        cores = (given.core.within(growth * given.core.bound) for growth in _CORE_GROWTHS)
+        return next((core for core in cores if contracts(margins, core, given.F)), None)
+    # The image is convex in the radius too. It is under the radius wherever its chord is.
+    pushed, image = (margins.image(shape.within(share * shape.bound), given.F) for share in (0, 1))
+    share = pushed / (pushed + _STRICT * shape.bound - image)
+    return shape.within(shape.bound * np.minimum(1, SPARE * share + 1e-12))
+
+
+def fitted(margins: Margins, given: InvariantSet) -> InvariantSet | None:
+    """The set as it holds in this arithmetic, if it does."""
+    shape = given.shape
+    if isinstance(shape, Ellipsoid):
+        shape = _inside_limits(margins, shape, given.F, given.soft)
+    if not is_sound(margins, shape, given.F, given.soft) or not (core := _core(margins, given, shape)):
+        return None
+    return replace(given, shape=shape, core=core)
+
+
+def measures_over(shape: Shape, inner: Shape) -> Array:
+    """The most that each of a shape's measures reaches over another set."""
+    if not isinstance(shape, Ellipsoid):
+        return inner.support(shape.rows)
+    if isinstance(inner, Ellipsoid):
+        return np.asarray(np.linalg.norm(shape.rows @ inner.inverse, 2) * inner.bound)
+    # The checker lists no corners. It takes the box about the polytope, in the ellipsoid's own coordinates.
+    rows = np.pad(shape.rows, ((0, 0), (0, inner.rows.shape[1] - shape.n)))
+    return shape.of_errors(np.maximum(inner.support(rows), inner.support(-rows)))
+
+
+def setpoint_slopes(margins: Margins, shape: Shape) -> Array:
+    """How each row's product changes with v, where the physical state stays."""
+    n = margins.n
+    return np.asarray(
+        -shape.rows[:, :n] @ margins.plant.rest[:n] + (0 if isinstance(shape, Ellipsoid) else shape.rows[:, n:])
+    )
+
+
+def entry_slack(margins: Margins, core: Shape, shape: Shape) -> Array:
+    """Where this is positive, every sample of a state in the core is under the set's `enter`."""
+    return np.asarray(
+        (1 - 1e-6) * shape.bound - 2 * SPARE * margins.epsilon(shape) - 2 * margins.unit - measures_over(shape, core)
+    )
+
+
+def _terminal_slack(margins: Margins, core: Shape, shape: Shape) -> Array:
+    """The wanted setpoint's own rest must be under `enter` too, though the applied one is rounded."""
+    off_rest = np.abs(shape.rows[:, : margins.n] @ margins.plant.rest[: margins.n]) @ margins.setpoint_error
+    return np.asarray(entry_slack(margins, core, shape) - shape.of_errors(off_rest))
+
+
+def setpoint_step(margins: Margins, core: Shape, shape: Shape) -> float:
+    """A change of the scaled v, in each entry, that takes a quarter of the slack. The proof allows for twice that."""
+    slopes = shape.of_errors(np.abs(setpoint_slopes(margins, shape)).sum(1))
+    return float((_terminal_slack(margins, core, shape) / (4 * slopes + 1e-100)).min())
+
+
+def terminal_for(margins: Margins, given: InvariantSet, least_step: float) -> InvariantSet | None:
+    """The core, grown until samples tell that the state has entered it. Failing that, the whole set."""
+    core = given.core
+    slopes = core.of_errors(np.abs(setpoint_slopes(margins, core)).sum(1))
+    floor = SMALLEST_TERMINAL / core.extent[: margins.n].max()
+    lacking = 4 * least_step * slopes - _terminal_slack(margins, core, core)
+    needed = (1 + lacking / core.bound).max()
+    growths = _TERMINAL_GROWTHS[1:] if needed * core.extent[: margins.n].max() > _WIDE_TERMINAL else _TERMINAL_GROWTHS
+    for shape in (
+        *(core.within(max(growth * needed, floor) * core.bound) for growth in growths),
+        given.shape,
+    ):
+        if setpoint_step(margins, core, shape) > least_step and is_sound(margins, shape, given.F, soft=False):
+            return InvariantSet(shape, given.F, core)
+    return None

@@ -1,0 +1,196 @@
+"""Search over the gain for the polytopes that add most to what is certified. The spec's LQR is often far off."""
+
+import itertools
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from rmpcgen.certificate.margins import Margins
+from rmpcgen.certificate.polytopes import Work, core_within, decay, disturbed_reach, largest_polytope, small_core
+from rmpcgen.certificate.record import InvariantSet
+from rmpcgen.certificate.shapes import Polytope
+from rmpcgen.problem import Problem
+from rmpcgen.problem.lqr import lqr
+from rmpcgen.records import Array
+
+WORD_PRICE = 5e-6  # the share of the region that one more constant, and its multiply-add, must earn
+FEW_FACES = 64  # a polytope with no more is about as cheap to test as the ellipsoids that it covers
+_MOST_DIMENSIONS, _MOST_BRANCHES = 5, 27  # one more dimension is tried where there is no ellipsoid
+_BOX = 4.0  # times the region: a state may pass beyond the region on its way in
+# By dimension, to start from. Deeper cuts lose volume, and need fewer faces.
+_DEPTHS = 0.004, 0.004, 0.05, 0.4, 0.4, 0.4
+_COARSE = 0.5  # the depth for a polytope whose gain matters, and not its size
+_TRIES = 250  # gains in one search
+_STALE = 40  # tries with no gain, that end a search
+_BLENDS = 0.6, 0.35, 0.2, 0.1, 0.05  # of the way to the steadiest gain, for the next link of a chain
+_MOST_LINKS = 6
+_SLOW, _SLOWEST = 10, 50  # times the first gains' time constant: past the one a gain pays, and past the other it is out
+_MOST_FILLED = 0.87  # past this, a polytope's core is too wide to lead on to another
+
+
+def suits_polytopes(margins: Margins, needed: bool) -> bool:
+    return margins.d <= _MOST_DIMENSIONS + needed and (1 + len(margins.lower)) ** margins.m <= _MOST_BRANCHES
+
+
+def lqr_gains(problem: Problem) -> list[Array]:
+    """From brisk to gentle, with the spec's weights and with even ones. So the weights never decide what exists."""
+    A, B, gains = problem.A.mean(0), problem.B.mean(0), []
+    for Q, R in ((problem.Q, problem.R), (np.eye(problem.n), np.eye(problem.m))):
+        for factor in (1, 0.03, 30, 1000):
+            try:
+                gains.append(lqr(A, B, Q, factor * R)[1])
+            except np.linalg.LinAlgError:
+                continue
+    return gains
+
+
+def _perturbed(F: Array, rng: np.random.Generator) -> Array:
+    """Mostly by factors, since entries differ widely in size. A small sum lets one change its sign."""
+    size = 10 ** rng.uniform(-1.7, -0.2)
+    factors = np.exp(
+        size * (rng.normal(size=F.shape) * (rng.random(F.shape) < 0.7) + rng.normal() * (rng.random() < 0.4))
+    )
+    return np.asarray(F * factors + 0.3 * size * (rng.random() < 0.4) * np.abs(F).mean() * rng.normal(size=F.shape))
+
+
+def _unsteadiness(margins: Margins, F: Array) -> float:
+    """How far the disturbance moves the state. A gain must pay for being stronger, since its set shrinks."""
+    if decay(margins, F) <= 0:
+        return np.inf
+    reach = disturbed_reach(margins, F)
+    return float(np.sqrt(reach.max() * np.exp(np.log(reach).mean())) * np.abs(F).sum() ** 0.25)
+
+
+def _steadied(margins: Margins, F: Array, rng: np.random.Generator) -> list[Array]:
+    """Steadier and steadier gains."""
+    gains, least = [F], _unsteadiness(margins, F)
+    for _ in range(80):
+        if (found := _unsteadiness(margins, other := _perturbed(gains[-1], rng))) < 0.99 * least:
+            gains, least = [*gains, other], found
+    return gains
+
+
+def _stabilised(margins: Margins, F: Array, rng: np.random.Generator) -> Array:
+    """A gain nearby under which every constant plant decays, if one is found."""
+    best = decay(margins, F)
+    for _ in range(200 if best <= 0 else 0):
+        if (found := decay(margins, other := _perturbed(F, rng))) > best:
+            F, best = other, found
+    return F
+
+
+@dataclass(frozen=True)
+class _Found:
+    F: Array
+    depth: float
+    shape: Polytope
+    holds: Array
+    decay: float
+    filled: float  # the share of the polytope that the worst disturbance fills
+
+
+class PolytopeSearch:
+    """`states` are points (z, v) that should be certified. Every polytope that was found stays a candidate."""
+
+    def __init__(self, problem: Problem, margins: Margins, states: Array, soft: bool, work: Work, seed: int) -> None:
+        self.margins, self.states, self.soft, self.work = margins, states, soft, work
+        self.rng, self.found = np.random.default_rng([seed, 4]), list[_Found]()
+        self.gains, self.depth, self.usual_decay = list[Array](), _DEPTHS[margins.d - 1], 0.0
+        travel = np.abs(margins.plant.rest[: problem.n]) @ np.ptp(margins.plant.setpoints, axis=0)
+        self.box = np.minimum(_BOX * np.maximum(problem.region_max, -problem.region_min) + travel, 100)
+
+    def attempt(self, F: Array, depth: float, work: Work | None = None) -> _Found | None:
+        F, work = F.astype(np.float32).astype(float), work or self.work
+        if work.left < 0 or (rate := decay(self.margins, F)) <= self.usual_decay / _SLOWEST:
+            return None
+        if not (shape := largest_polytope(self.margins, F, self.box, self.soft, depth, work)):
+            return None
+        filled = float((disturbed_reach(self.margins, F) / shape.extent[: self.margins.n]).max())
+        self.found.append(_Found(F, depth, shape, shape.levels(self.states) <= 1, rate, filled))
+        return self.found[-1]
+
+    def start(self, gains: Iterable[Array]) -> None:
+        self.gains = [_stabilised(self.margins, F, self.rng) for F in gains]
+        self.usual_decay = float(np.clip(np.median([decay(self.margins, F) for F in self.gains]), 0, 0.2))
+        for F in self.gains:
+            self.attempt(F, self.depth)
+
+    def _worth(self, found: _Found, covered: Array) -> float:
+        overfilled = 0.2 * max(0, found.filled - _MOST_FILLED) * found.holds.mean()
+        slow = 0.03 * np.log(max(1, self.usual_decay / (_SLOW * found.decay)))
+        return float((found.holds & ~covered).mean() - WORD_PRICE * found.shape.words - overfilled - slow)
+
+    def _best(self, covered: Array) -> _Found:
+        """Its own size counts a little, which guides the search where nothing is gained yet."""
+        return max(self.found, key=lambda each: self._worth(each, covered) + 0.2 * each.holds.mean())
+
+    def improve(self, covered: Array, work_for_all: float) -> None:
+        """A random local search. A step that gains is taken again, which follows a ridge.
+
+        It may take `work_for_all` where all is left to gain, and far less where little is.
+        """
+        if not self.found:
+            return
+        self.work = Work(work_for_all * float(1 - (self._best(covered).holds | covered).mean()) ** 2)
+        stale, step = 0, None
+        for _ in range(_TRIES):
+            best = self._best(covered)
+            if self.work.left <= 0 or stale > _STALE:
+                return
+            F = _perturbed(best.F, self.rng) if step is None else best.F + 1.5 * step
+            varies = len(best.shape.rows) > FEW_FACES and self.rng.random() < 0.4
+            self.attempt(F, float(np.clip(best.depth * np.exp(0.5 * self.rng.normal() * varies), 1e-3, 0.8)))
+            stale, step = (stale + 1, None) if self._best(covered) is best else (0, F - best.F)
+
+    def _with_core(self, found: _Found) -> InvariantSet | None:
+        core = small_core(self.margins, found.F, found.shape)
+        return InvariantSet(found.shape, found.F, core, self.soft) if core else None
+
+    def steadiest(self, work: Work) -> InvariantSet | None:
+        """A polytope whose gain holds the state close to rest."""
+        first = min([each.F for each in self.found] or self.gains, key=partial(_unsteadiness, self.margins))
+        gains = _steadied(self.margins, first, self.rng)[::-1]
+        attempts = (
+            self.attempt(F, _COARSE, work) or self.attempt(F, self.depth, work)
+            for F in (*gains[: -1 : 1 + len(gains) // 4], first)
+        )
+        return next(filter(None, (self._with_core(each) for each in attempts if each)), None)
+
+    def _emptier(self, found: _Found) -> list[_Found]:
+        """The largest polytopes that the disturbance fills less, by less and less."""
+        groups = (
+            [each for each in self.found if each.filled < share * found.filled] for share in (0.7, 0.8, 0.9, 0.96)
+        )
+        return [max(group, key=lambda each: each.holds.mean()) for group in groups if group]
+
+    def _links(self, found: _Found, steadiest: InvariantSet, work: Work) -> list[InvariantSet]:
+        """The gain of a wide polytope may leave a core as wide. Blends with the steadiest gain then lead further in."""
+        links: list[InvariantSet] = []
+        assert isinstance(steadiest.shape, Polytope)
+        for _ in range(_MOST_LINKS):
+            if core := core_within(self.margins, found.F, steadiest.shape, found.depth):
+                return [*links, InvariantSet(found.shape, found.F, core, self.soft)]
+            blends = (self.attempt(found.F + share * (steadiest.F - found.F), found.depth, work) for share in _BLENDS)
+            for holder in filter(None, itertools.chain(blends, self._emptier(found))):
+                if core := core_within(self.margins, found.F, holder.shape, found.depth):
+                    break
+            else:
+                return []
+            links, found = [*links, InvariantSet(found.shape, found.F, core, self.soft)], holder
+        return []
+
+    def worthiest(self, covered: Array, least: float, steadiest: InvariantSet | None, work: Work) -> list[InvariantSet]:
+        """The polytope that adds most, if that is worth at least so much, with those that lead on to the steadiest.
+
+        Of the candidates, only those count whose gain decays faster than that of every worthier one.
+        """
+        ranked: list[_Found] = []
+        for each in sorted(self.found, key=lambda each: -self._worth(each, covered)):
+            if self._worth(each, covered) >= least and (not ranked or each.decay > 1.06 * ranked[-1].decay):
+                ranked.append(each)
+        for each in ranked[:12] if steadiest else ():
+            if steadiest and (links := self._links(each, steadiest, work)):
+                return links
+        return next(([found] for each in ranked[:9:2] if (found := self._with_core(each))), [])

@@ -1,0 +1,179 @@
+"""The largest polytope in a box that a clipped gain keeps invariant, by cutting planes.
+
+Each face asks that the next state lies behind it, at every vertex and on every branch of the clip. Those conditions are
+linear. The ones that some corner breaks become faces in turn, until none is left.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial import QhullError
+
+from rmpcgen.certificate.fitting import SMALLEST_TERMINAL, contracts, is_sound
+from rmpcgen.certificate.margins import Margins
+from rmpcgen.certificate.shapes import Polytope, box_support
+from rmpcgen.records import Array
+
+MOST_FACES = 1000
+_ROUNDS = 400
+_STOP = (
+    0.1  # of the contraction that a cut aims at, which is enough to stop. The gap between them sets the faces' number
+)
+_STRIDE = 0.05  # a step in which the closed loop moves the state by less is lengthened to this, for the cuts
+# A core's box, in times the reach of the worst disturbance under constant plants, and the depth of its cuts.
+_CORE_BOXES = (1.15, 0.02), (1.4, 0.02), (1.8, 0.02), (2.5, 0.03), (2.0, 0.3), (4.0, 0.4), (10.0, 0.5), (40.0, 0.6)
+_CORE_WORK = 4e9
+
+
+@dataclass
+class Work:
+    """Counts corners and conditions, and not seconds, so that the same spec always gives the same sets."""
+
+    left: float
+
+
+def _closed_loops(margins: Margins, F: Array) -> Array:
+    return np.asarray(margins.plant.M[:, :, : margins.n] + margins.plant.M[:, :, margins.d :] @ F)
+
+
+def decay(margins: Margins, F: Array) -> float:
+    """The share by which the slowest mode of any constant plant shrinks in a sample, under the unclipped gain."""
+    return float(1 - np.abs(np.linalg.eigvals(_closed_loops(margins, F))).max())
+
+
+def _with_faces(shape: Polytope, conditions: Array) -> Polytope | None:
+    """Conditions are maps from (s, 1) that must not be positive. None if they leave a setpoint's rest outside."""
+    n = shape.n
+    if (box_support(conditions[:, n:-1], shape.setpoints) + conditions[:, -1] >= 0).any():
+        return None
+    faces = conditions / np.linalg.norm(conditions[:, :n], axis=1, keepdims=True)
+    return Polytope(
+        np.vstack([shape.rows, faces[:, :-1]]), np.concatenate([shape.bound, -faces[:, -1]]), shape.setpoints
+    )
+
+
+def _deepest(conditions: Array, corners: Array, excess: Array, most: int) -> Array:
+    """The deepest cuts, less those whose worst corner a deeper one has cut off already."""
+    waiting, picked = np.argsort(-excess), list[int]()
+    while len(waiting) and len(picked) < most:
+        picked.append(waiting[0])
+        waiting = waiting[1:][corners[waiting[1:]] @ conditions[waiting[0], :-1] + conditions[waiting[0], -1] <= 0]
+    return np.array(picked, int)
+
+
+def _cut_down(margins: Margins, shape: Polytope, F: Array, limits: Array, depth: float, work: Work) -> Polytope | None:
+    """Each slice of the result contracts about its rest. Cuts aim at `depth` times the gain's own decay."""
+    n, d, closed = margins.n, margins.d, _closed_loops(margins, F)
+    # A set that is invariant under the longer step I + k (M - I) is so under M, which is a blend of that and I.
+    stride = max(1.0, _STRIDE / np.abs(np.linalg.eigvals(closed - np.eye(n))).max())
+    gap = depth * min(1.0, stride * decay(margins, F))
+
+    def conditions_of(faces: Array, bound: Array, share: float, steps: Array) -> Array:
+        """H z+ <= (1 - share) (bound - G v)."""
+        now = np.pad(faces[:, :n], ((0, 0), (0, d + 1 - n)))
+        room = np.column_stack([0 * faces[:, :n], -faces[:, n:], bound])
+        return np.asarray((now + stride * (steps - now) - (1 - share) * room).reshape(-1, d + 1))
+
+    # A condition is tested in its loose form, and cut in its deep one. `owners` has the face that each is for.
+    loose, deep, owners, fresh = limits, limits, np.full(len(limits), -1), np.arange(len(shape.rows))
+    for _ in range(_ROUNDS):
+        touching = shape.hull[1]
+        fresh = fresh[np.isin(fresh, touching)]
+        steps = margins.face_conditions(shape, F, shape.rows[fresh])
+        loose, deep = (
+            np.vstack([old, conditions_of(shape.rows[fresh], shape.bound[fresh], share, steps)])
+            for old, share in ((loose, _STOP * gap), (deep, gap))
+        )
+        owners = np.concatenate([owners, np.broadcast_to(fresh, steps.shape[:3]).ravel()])
+        corners = shape.farthest(loose[:, :-1])
+        excess = ((loose[:, :-1] * corners).sum(1) + loose[:, -1]) / (np.abs(loose[:, -1]) + 1e-300)
+        broken = (excess > 0) & ((owners < 0) | np.isin(owners, touching))
+        work.left -= len(shape.hull[0]) * (300 * d + len(loose)) + 3e5
+        renumbered = np.full(len(shape.rows) + 1, -1)
+        renumbered[touching] = np.arange(len(touching))
+        shape = Polytope(shape.rows[touching], shape.bound[touching], shape.setpoints)
+        if not broken.any():
+            return shape
+        if len(touching) > MOST_FACES or work.left < 0:
+            return None
+        loose, deep, owners = loose[broken], deep[broken], renumbered[owners[broken]]
+        picked = _deepest(deep, corners[broken], excess[broken], max(4, len(touching) // 2))
+        if not (smaller := _with_faces(shape, deep[picked])):
+            return None
+        shape, fresh, left = smaller, len(touching) + np.arange(len(picked)), np.setdiff1d(np.arange(len(deep)), picked)
+        loose, deep, owners = loose[left], deep[left], owners[left]
+    return None
+
+
+def _box(margins: Margins, half_widths: Array) -> Polytope:
+    axes = np.eye(margins.n, margins.d)
+    return Polytope(np.vstack([axes, -axes]), np.tile(half_widths, 2), margins.plant.setpoints)
+
+
+def largest_polytope(
+    margins: Margins, F: Array, half_widths: Array, soft: bool, depth: float, work: Work
+) -> Polytope | None:
+    """Within a box, and inside the limits. None where there is none, or it has too many faces."""
+    shape: Polytope | None = _box(margins, half_widths)
+    error = margins.plant.sensor + margins.sample_error(half_widths)
+    try:
+        # The limits must hold for samples, which lie about one error beyond the set. A sharp corner can need more.
+        for errors in (1.1, 2.0, 4.0):
+            assert shape
+            limits = margins.limit_conditions(
+                shape if errors > 1.1 else _box(margins, np.minimum(half_widths, 1)), F, soft
+            )
+            limits[:, -1] += errors * np.abs(limits[:, : margins.n]) @ error + errors * 1e-5 * np.abs(limits[:, -1])
+            shape = _cut_down(margins, shape, F, limits, depth, work)
+            if not shape or is_sound(margins, shape, F, soft):
+                return shape
+    except (QhullError, np.linalg.LinAlgError):
+        pass
+    return None
+
+
+def disturbed_reach(margins: Margins, F: Array) -> Array:
+    """How far disturbance, drift and sensor error can drive each entry of z, under the worst constant plant."""
+    plant, n, d = margins.plant, margins.n, margins.d
+    error = np.diag(plant.sensor + margins.offset[:n])
+    B = plant.M[:, :, d:]
+    pushes = np.concatenate([plant.D, plant.M[:, :, n:d], B @ F @ error, B * margins.offset[d:] * 2], axis=2)
+    steps = int(np.clip(6 / decay(margins, F), 10, 1e7))
+    stride, total = 1 + steps // 150, np.zeros((len(plant.M), n))
+    advance = np.linalg.matrix_power(_closed_loops(margins, F), stride)
+    for _ in range(steps // stride):
+        total += stride * np.abs(pushes).sum(2)
+        pushes = advance @ pushes
+    return np.asarray(total.max(0) + plant.noise / decay(margins, F))
+
+
+def _core(margins: Margins, F: Array, outer: Polytope, depth: float, work: Work) -> Polytope | None:
+    try:
+        core = _cut_down(margins, outer, F, np.zeros((0, margins.d + 1)), depth, work)
+        return core if core and contracts(margins, core, F) else None
+    except (QhullError, np.linalg.LinAlgError):
+        return None
+
+
+def small_core(margins: Margins, F: Array, outer: Polytope) -> Polytope | None:
+    """Invariant under the same gain as `outer`, and little larger than the disturbance needs."""
+    reach, widest, work = disturbed_reach(margins, F), outer.extent[: margins.n], Work(_CORE_WORK)
+    boxes = _CORE_BOXES if reach.max() > 10 * SMALLEST_TERMINAL else _CORE_BOXES[4:]
+    reach = np.maximum(reach, 0.05 * reach.max() * widest / widest.max())
+    for growth, depth in boxes:
+        if core := _core(margins, F, _box(margins, growth * reach), depth, work):
+            # It may become a terminal set, tested at every step. A slightly larger box often needs far fewer faces.
+            roomier = _core(margins, F, _box(margins, 1.25 * growth * reach), depth, work)
+            return roomier if roomier and len(roomier.rows) < 0.6 * len(core.rows) else core
+    return None
+
+
+def core_within(margins: Margins, F: Array, holder: Polytope, depth: float) -> Polytope | None:
+    """Invariant under F, and so far inside another polytope that samples tell when the state has entered that."""
+    bound = holder.bound - 2.1 * margins.epsilon(holder)
+    room = bound - box_support(holder.rows[:, margins.n :], holder.setpoints)
+    return (
+        _core(margins, F, holder.within(bound - 0.01 * room - 1e-5 * bound), depth, Work(_CORE_WORK))
+        if (room > 2e-5 * bound).all()
+        else None
+    )

@@ -1,0 +1,128 @@
+"""The problem as the proof states it: in y = (z, v, u), with the applied setpoint v as a state that does not move.
+
+v is the setpoint's distance from the operating point's, divided by a power of two. Each limit keeps its true bounds,
+so a setpoint has all the room that its own equilibrium leaves.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rmpcgen.problem.record import Limits, Problem
+from rmpcgen.problem.setpoints import reach, setpoint_scale
+from rmpcgen.records import Array
+
+_THINNEST = 1e-6  # the range of v is widened by this, so that a single setpoint still spans a box
+_DOUBLES = 1e-12  # of a row's largest entry: covers the doubles in which the plant was sampled, and is restated here
+
+
+@dataclass(frozen=True)
+class Bounded:
+    """Each limit, at each vertex or time within the sample:
+
+        low <= rows @ y + D @ w + e <= high     for all |w| <= 1 and |e| <= remainder @ |y| + noise.
+
+    Hard limits come first. A row's magnitudes sum to at most one.
+    """
+
+    rows: Array
+    D: Array
+    remainder: Array
+    noise: Array
+    low: Array
+    high: Array
+    hard: int
+
+
+@dataclass(frozen=True)
+class Dynamics:
+    """z+ = M_g y + D_g w + e,  for a blend g of the vertices, |w| <= 1 and |e| <= remainder @ |y| + noise."""
+
+    M: Array
+    D: Array
+    remainder: Array
+    noise: Array
+    sensor: Array  # the most that each entry of z is measured wrongly
+    setpoints: Array  # the least v, and the greatest
+    rest: Array  # how the scaled equilibrium moves with v: rows for z, and then for u
+    limits: Bounded
+
+    @property
+    def n(self) -> int:
+        return int(self.M.shape[1])
+
+    @property
+    def d(self) -> int:
+        """The length of s = (z, v), in which the sets lie."""
+        return self.n + int(self.setpoints.shape[1])
+
+    @property
+    def m(self) -> int:
+        return int(self.M.shape[2]) - self.d
+
+
+class _Restating:
+    def __init__(self, problem: Problem) -> None:
+        frame, self.n, self.loads = problem.frame, problem.n, len(problem.w_max)
+        self.ends, self.rest = np.zeros((2, 0)), np.zeros((problem.n + problem.m, 0))
+        if tracking := frame.tracking:
+            self.ends = np.array(reach(tracking)) / setpoint_scale(tracking)
+            self.rest = frame.on_z_and_u(tracking.shift / frame.scale[:, None]) * setpoint_scale(tracking)
+
+    def on_y(self, on_z_and_u: Array, D: Array | None = None) -> Array:
+        """The drift columns of D stand for the farthest v. Here they multiply v itself."""
+        farthest = np.abs(self.ends).max(0)
+        drift = np.zeros((*on_z_and_u.shape[:-1], len(farthest))) if D is None else D[..., self.loads :]
+        return np.concatenate(
+            [on_z_and_u[..., : self.n], drift / np.maximum(farthest, 1e-300), on_z_and_u[..., self.n :]], -1
+        )
+
+    def bounded(self, limits: Limits, which: Array, AB: Array, D: Array, remainder: Array, noise: Array) -> list[Array]:
+        """Row i is of limit which[i]. `Limits` has the room at the worst setpoint; this gives each setpoint its own."""
+        slope = limits.rows[which] @ self.rest[: limits.rows.shape[1]]
+        rows, moved = self.on_y(AB, D), slope * self.ends[:, None]
+        rows[:, self.n : self.n + slope.shape[1]] += slope
+        low, high = limits.low[which] + moved.min(0).sum(1), limits.high[which] + moved.max(0).sum(1)
+        return [rows, D[:, : self.loads], self.on_y(remainder), noise, low, high, limits.soft[which]]
+
+
+def _limits(problem: Problem, restating: _Restating) -> Bounded:
+    """The hard input and rate limits are not among them: the emitted code clips to those."""
+    states, moves, between, width = problem.states, problem.moves, problem.between, problem.D.shape[2]
+    soft = np.flatnonzero(moves.soft)
+    parts = [
+        restating.bounded(moves, soft, moves.rows[soft], np.zeros((len(soft), width)), 0 * moves.rows[soft], 0.0 * soft)
+    ]
+    at_samples = np.flatnonzero(states.soft | (between is None or between.jumps))
+    rows = states.rows[at_samples]
+    errors = np.abs(rows) @ problem.remainder, np.abs(rows) @ problem.noise
+    parts += [
+        restating.bounded(states, at_samples, rows @ AB, rows @ D, *errors)
+        for AB, D in zip(problem.AB, problem.D, strict=True)
+    ]
+    if between:
+        parts.append(restating.bounded(states, between.limit, between.AB, between.D, between.remainder, between.noise))
+    columns = [np.concatenate(each) for each in zip(*parts, strict=True)]
+    # Vertices that agree in a limit need only one row for it. Their order is kept, which no rounding can change.
+    first = np.sort(np.unique(np.column_stack(columns), axis=0, return_index=True)[1])
+    order = first[np.argsort(columns[-1][first], kind="stable")]
+    rows, D, remainder, noise, low, high, is_soft = (each[order] for each in columns)
+    size = np.maximum(np.abs(rows).sum(1), 1e-6)
+    remainder = remainder + _DOUBLES * size[:, None]
+    rows, D, remainder = (each / size[:, None] for each in (rows, D, remainder))
+    return Bounded(rows, D, remainder, noise / size, low / size, high / size, int((~is_soft).sum()))
+
+
+def dynamics_of(problem: Problem) -> Dynamics:
+    restating = _Restating(problem)
+    M = restating.on_y(problem.AB, problem.D)
+    return Dynamics(
+        M=M,
+        D=problem.D[:, :, : restating.loads],
+        remainder=restating.on_y(problem.remainder) + _DOUBLES * np.abs(M).max((0, 2))[:, None],
+        noise=problem.noise,
+        sensor=problem.sensor,
+        setpoints=restating.ends + np.array([[-_THINNEST], [_THINNEST]]),
+        rest=restating.rest,
+        limits=_limits(problem, restating),
+    )

@@ -1,0 +1,342 @@
+"""One call of the controller in doubles, step for step as the C takes it, from the stored constants.
+
+Each value carries a bound on how far the C's rounding may move it. A call in which that could turn any comparison is
+not `clear`: either branch is right there.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from rmpcgen.certificate import Ellipsoid
+from rmpcgen.certificate.record import BISECTIONS
+from rmpcgen.emit.tables import working_setpoint
+from rmpcgen.problem.interface import EPS
+from rmpcgen.records import Array
+from rmpcgen.runner.calls import Answer
+from rmpcgen.store.record import Code
+
+Rough = tuple[Array, Array]
+"""Values, and how far each may be off."""
+
+
+class Constants:
+    """In working units. The rows of all sets are stacked, so that one product measures a point in them all."""
+
+    def __init__(self, code: Code) -> None:
+        self.guard = guard = code.guard
+        self.io, self.nx, self.n = guard.interface, code.problem.frame.nx, guard.interface.nz
+        self.unit, self.d = self.io.arithmetic.unit, self.n + len(self.io.r0)
+        self.largest = self.io.arithmetic.largest if code.fixed else np.inf
+        self.relative = 0 if code.fixed else 2 * (guard.M.shape[2] + 4) * EPS  # generous, for any one computed sum
+        self.per_unit = np.concatenate(
+            [np.ones(self.n), working_setpoint(code.problem.frame, self.io), np.ones(code.problem.m)]
+        )
+        self.rows = [
+            np.pad(each.rows, ((0, 0), (0, self.d - each.rows.shape[1]))) * self.per_unit[: self.d]
+            for each in guard.sets
+        ]
+        self.stacked, self.magnitudes = np.vstack(self.rows), np.abs(np.vstack(self.rows))
+        counts = [len(each.enter) for each in guard.sets]
+        self.is_norm = np.repeat([isinstance(each.exact.shape, Ellipsoid) for each in guard.sets], counts)
+        self.row_starts = np.cumsum(np.where(self.is_norm, self.n, 1)) - np.where(self.is_norm, self.n, 1)
+        self.set_starts, self.owner = np.cumsum(counts) - counts, np.repeat(range(len(counts)), counts)
+        self.thresholds = {
+            key: np.concatenate([getattr(each, key) for each in guard.sets]) for key in ("enter", "keep", "next")
+        }
+        if guard.governor:
+            self.thresholds["room"] = np.concatenate(guard.governor.room)
+        self.M, self.limits = guard.M * self.per_unit, guard.limit_rows * self.per_unit
+        self.spreads = np.array([each.spread for each in guard.sets]) * self.per_unit
+
+    def saturated(self, values: Array) -> Array:
+        return np.asarray(np.clip(values, -self.largest, self.largest))
+
+    def product(self, rows: Array, values: Array, errors: Array) -> Rough:
+        return self.saturated(rows @ values), np.abs(rows) @ (errors + self.relative * np.abs(values)) + self.unit
+
+    def excess(self, points: Rough, kind: str, margins: Array | float = 0) -> Rough:
+        """For each set, the least and the most by which its worst measure can be over a threshold, at any point."""
+        values, errors = points
+        products = self.stacked @ values.T
+        slack = self.magnitudes @ (errors + self.relative * np.abs(values)).T + self.unit
+        norms = np.sqrt(np.add.reduceat(products**2, self.row_starts))
+        limit = (self.thresholds[kind] - margins)[:, None]
+        over = np.where(self.is_norm[:, None], norms, products[self.row_starts]) - limit
+        slack = np.add.reduceat(slack, self.row_starts) + self.relative * np.abs(limit) + 2 * self.unit
+        low, high = (np.maximum.reduceat((over + sign * slack).max(1), self.set_starts) for sign in (-1, 1))
+        return low, high
+
+
+class Reference:
+    """`state` has the fields of NAME_state in working units, and `errors` how far the computed ones may be off."""
+
+    def __init__(self, constants: Constants, state: dict[str, Any]) -> None:
+        self.c, self.guard, self.io, self.state, self.clear = constants, constants.guard, constants.io, state, True
+        self.v: Array = state.get("v", np.zeros(0))
+        self.dv = np.zeros(len(self.v))
+        self.errors: dict[str, Array] = {}
+
+    def _holds(self, low: float, high: float) -> bool:
+        """Whether an excess that lies between these is no excess."""
+        self.clear &= not low <= 0 < high
+        return low + high <= 0
+
+    def _all_hold(self, over: Array, slack: Array) -> bool:
+        return self._holds((over - slack).max(initial=-1), (over + slack).max(initial=-1))
+
+    # ---- Estimate ----
+
+    def _centred(self, values: Array, errors: Array | float, rows: slice) -> Rough:
+        io, shift = self.io, self.io.shift[rows]
+        size = np.abs(io.origin[rows]) + np.abs(shift) @ np.abs(self.v)
+        slack = errors + self.c.relative * size + np.abs(shift) @ self.dv
+        return (values - io.origin[rows] - shift @ self.v) / io.scale[rows], slack / io.scale[rows] + self.c.unit
+
+    def _point(self) -> Rough:
+        z, dz = self._centred(self.seen, 0, slice(self.c.n))
+        return np.concatenate([z, self.v])[None], np.concatenate([dz, self.dv])[None]
+
+    def _enter(self, kind: str, end: int) -> bool:
+        low, high = self.c.excess(self._point(), kind)
+        for k in range(end):
+            if self._holds(low[k], high[k]):
+                self.state["set"] = k
+                return True
+        return False
+
+    def _inside(self, k: int, kind: str) -> bool:
+        low, high = self.c.excess(self._point(), kind)
+        return self._holds(low[k], high[k])
+
+    # ---- Aim ----
+
+    def goal(self) -> Array:
+        return self.io.arithmetic.signal(self.state["r"] + self.state["integral"]).clip(self.io.v_low, self.io.v_high)
+
+    def _has_arrived(self) -> bool:
+        way = np.abs(self.v - self.goal()) if len(self.v) else self.v
+        self.clear &= not ((way > 0) & (way <= self.dv)).any()
+        return not way.any()
+
+    def _slide(self, k: int, j: int, points: Rough, kind: str) -> None:
+        assert self.guard.governor
+        (values, errors), slide, low, high = points, self.guard.governor.slide[k], self.io.v_low[j], self.io.v_high[j]
+        if isinstance(self.guard.sets[k].exact.shape, Ellipsoid):
+            change, error = self.c.product(slide[j], values[0, : self.c.n], errors[0, : self.c.n])
+        else:
+            measures, slack = self.c.product(self.c.rows[k], values.T, errors.T)
+            thresholds = getattr(self.guard.sets[k], kind)[:, None]
+            changes = self.c.saturated((thresholds - measures) * slide[:, [j]])
+            slack = (slack + self.c.relative * np.abs(thresholds)) * np.abs(slide[:, [j]]) + self.c.unit
+            least, most = (
+                np.array(
+                    [
+                        each[slide[:, j] * side > 0].min(initial=np.inf)
+                        for each in (side * changes - slack, side * changes + slack)
+                    ]
+                ).clip(None, side * (end - self.v[j]))
+                * side
+                for side, end in ((-1, low), (1, high))
+            )
+            error, inset = np.ptp(least) + np.ptp(most) + 4 * self.c.unit, (most.mean() - least.mean()) / 16
+            change = (
+                (least.mean() + most.mean()) / 2 if inset < 0 else np.clip(0, least.mean() + inset, most.mean() - inset)
+            )
+        self.v, self.dv = self.v.copy(), self.dv.copy()
+        self.v[j] = np.clip(self.v[j] + change, low, high)
+        self.dv[j] += error + self.c.relative * (high - low)
+
+    def _slide_to_sample(self, k: int) -> None:
+        for j in range(len(self.v)):
+            self._slide(k, j, self._point(), "enter")
+
+    def _recapture(self) -> bool:
+        start = self.v, self.dv
+        for k in range(len(self.guard.sets)):
+            self._slide_to_sample(k)
+            if self._inside(k, "enter"):
+                self.state["set"] = k
+                return True
+            self.v, self.dv = start
+        self._slide_to_sample(self.guard.widest)
+        return False
+
+    def _approach(self) -> None:
+        governor, rounded, start, goal = self.guard.governor, self.io.arithmetic.signal, self.v, self.goal()
+        assert governor
+
+        def advanced(halvings: int) -> Array:
+            part = rounded(np.abs(rounded(goal - start)) / 2**halvings, -1) if halvings <= governor.halvings else 0
+            most = rounded(governor.step + part)
+            return goal.clip(rounded(start - most), rounded(start + most))
+
+        best, too_few, enough = start, -1, governor.halvings + 1
+        while too_few + 1 < enough:
+            halvings = 0 if too_few < 0 else (too_few + enough) // 2
+            self.v = advanced(halvings)
+            if self._enter("room", self.guard.hard):
+                best, enough = self.v, halvings
+            else:
+                too_few = halvings
+        if enough > governor.halvings:
+            self.v = advanced(enough)
+            best = self.v if self._enter("enter", self.guard.hard) else best
+        self.v = best
+
+    def _integrate(self) -> None:
+        governor, state, (z, dz), n = self.guard.governor, self.state, self._point(), self.c.n
+        assert governor
+        start = state["integral"], self.v, self.dv
+        output, slack = self.c.product(governor.output, z[0, :n], dz[0, :n])
+        state["integral"] = (start[0] + governor.integral_gain * (state["r"] - self.v - output)).clip(
+            -governor.headroom, governor.headroom
+        )
+        slack = (
+            governor.integral_gain * slack
+            + self.c.relative * (np.abs(state["r"]) + governor.headroom)
+            + 2 * self.c.unit
+        )
+        self.v, self.dv, self.errors["integral"] = self.goal(), self.dv + slack, slack
+        if not self._enter("enter", self.guard.terminal):
+            state["integral"], self.v, self.dv = start
+
+    # ---- Guard ----
+
+    def actuated(self, move: Array, error: Array | float) -> Rough:
+        io, n = self.io, self.c.n
+        parts = io.origin[n:], io.shift[n:] @ self.v, move * io.scale[n:]
+        size = (
+            np.abs(parts[0])
+            + np.abs(io.shift[n:]) @ np.abs(self.v)
+            + np.abs(parts[2])
+            + np.abs(self.state["previous"]) * len(io.du_low)
+        )
+        slack = error * io.scale[n:] + np.abs(io.shift[n:]) @ self.dv + self.c.relative * size + self.c.unit
+        return io.clip(np.sum(parts, axis=0), self.state["previous"]), slack
+
+    def _fall_back(self, k: int) -> Rough:
+        z, dz = self._point()
+        return self.actuated(*self.c.product(self.guard.sets[k].F, z[0, : self.c.n], dz[0, : self.c.n]))
+
+    def _predict(self, u: Rough) -> tuple[Rough, Rough]:
+        (s, ds), (move, error) = self._point(), self._centred(*u, slice(self.c.n, None))
+        y, dy = np.concatenate([s[0], move]), np.concatenate([ds[0], error])
+        z, dz = self.c.product(self.c.M, y, dy)
+        if len(self.v):
+            z, dz = (np.hstack([each, np.tile(more, (len(z), 1))]) for each, more in ((z, self.v), (dz, self.dv)))
+        return (y, dy), (z, dz)
+
+    def _lands(self, y: Rough, following: Rough, order: list[int]) -> bool:
+        margins, slack = self.c.product(self.c.spreads, np.abs(y[0]), y[1])
+        low, high = self.c.excess(following, "next", margins[self.c.owner])
+        for k in order:
+            if self._holds(low[k] - slack[k], high[k] + slack[k]):
+                self.state["set"] = k
+                return True
+        return False
+
+    def _is_safe(self, u: Rough, limits: int, sets: int, slides_in: int | None) -> bool:
+        guard, (y, following), start = self.guard, self._predict(u), (self.v, self.dv)
+        values, slack = self.c.product(self.c.limits[:limits], *y)
+        margin, more = self.c.product(guard.limit_spread * self.c.per_unit, np.abs(y[0]), y[1])
+        if not self._all_hold(
+            np.maximum(guard.limit_low[:limits] - values, values - guard.limit_high[:limits]) + margin, slack + more
+        ):
+            return False
+        if self._lands(y, following, [self.state["set"], *range(sets)]):
+            return True
+        if slides_in is None:
+            return False
+        for j in range(len(self.v)):
+            self._slide(slides_in, j, self._predict(u)[1], "next")
+        if self._lands(*self._predict(u), [slides_in]):
+            return True
+        self.v, self.dv = start
+        return False
+
+    def _is_far(self) -> bool:
+        z, dz = (each[0, : self.c.nx] for each in self._point())
+        return not self._all_hold(np.abs(z) - self.guard.far, dz + self.c.relative * np.abs(z))
+
+    def _expect(self, u: Rough) -> None:
+        (y, dy), (z, dz), nx = *self._predict(u), self.c.nx
+        spread, slack = self.c.product(self.guard.miss_spread * self.c.per_unit, np.abs(y), dy)
+        miss = self.guard.miss + spread
+        self.state["expected_low"], self.state["expected_high"] = z[:, :nx].min(0) - miss, z[:, :nx].max(0) + miss
+        self.errors["expected_low"] = self.errors["expected_high"] = dz[:, :nx].max(0) + slack + self.c.relative * miss
+
+    def _is_expected(self) -> bool:
+        z, dz = (each[0, : self.c.nx] for each in self._point())
+        over = np.maximum(self.state["expected_low"] - z, z - self.state["expected_high"])
+        return self._all_hold(over, dz + self.c.relative * np.abs(z))
+
+    def _certify(self) -> bool:
+        state = self.state
+        if state["sure"] and self._inside(state["set"], "keep"):
+            if state["clock"] == 0 and not self._is_expected():
+                state["clock"], state["given_up"] = self.guard.patience, state["given_up"] | self._is_far()
+            self._enter("enter", state["set"])
+            return True
+        state["clock"], state["sure"] = self.guard.patience, self._enter("enter", len(self.guard.sets))
+        if self.guard.governor:
+            if not state["sure"]:
+                state["given_up"], state["sure"] = state["given_up"] | state["started"], self._recapture()
+            state["started"] |= state["sure"]
+        return bool(state["sure"])
+
+    def _filter(self, proposal: Rough | None, by_caller: bool) -> tuple[Rough, bool]:
+        """The move, and whether it is the proposal."""
+        guard, state, arrived = self.guard, self.state, self._has_arrived()
+        in_hard_set, settled = state["set"] < guard.hard, arrived and state["set"] < guard.terminal
+        limits = len(guard.limit_rows) if in_hard_set else guard.hard_limits
+        sets = guard.terminal if settled else guard.hard if in_hard_set else len(guard.sets)
+        slides_in = (
+            (guard.widest_hard if in_hard_set else guard.widest) if by_caller and len(self.v) and not settled else None
+        )
+        state["clock"] = guard.patience if settled else max(0, state["clock"] - 1)
+        if state["given_up"] and arrived and not self._is_far():
+            state["given_up"] = 0
+        if proposal and state["clock"] and self._is_safe(proposal, limits, sets, slides_in):
+            return proposal, True
+        u = self._fall_back(state["set"])
+        if not state["clock"]:
+            self._expect(u)
+        for _ in range(BISECTIONS if state["clock"] and proposal else 0):
+            assert proposal
+            slack = (
+                np.maximum(u[1], proposal[1])
+                + self.c.unit
+                + 2 * EPS * (not self.io.arithmetic.fixed) * (np.abs(u[0]) + np.abs(proposal[0]))
+            )
+            middle = (u[0] + proposal[0]) / 2, slack
+            u, proposal = (middle, proposal) if self._is_safe(middle, limits, sets, slides_in) else (u, middle)
+        return u, False
+
+    def control(self, x: Array, proposal: Rough | None, by_caller: bool) -> tuple[Rough, Answer]:
+        """A caller's proposal is as it was given, and the network's is clipped already."""
+        io, state, governor, nx = self.io, self.state, self.guard.governor, self.c.nx
+        self.seen = np.concatenate([x.clip(io.z_low[:nx], io.z_high[:nx]), state["previous"]])[: self.c.n]
+        if not self._certify():
+            return self._fall_back(self.guard.widest), Answer.OUTSIDE
+        if governor and not self._has_arrived():
+            self._approach()
+        elif governor and governor.headroom.any() and state["set"] < self.guard.terminal:
+            self._integrate()
+        is_soft, changed = state["set"] >= self.guard.hard, False
+        if proposal and by_caller:
+            slack = (
+                self.c.relative * (np.abs(state["previous"]) + np.abs(io.du_low - io.du_high))
+                if len(io.du_low)
+                else proposal[1]
+            )
+            given, proposal = proposal[0], (io.clip(proposal[0], state["previous"]), slack)
+            changed = bool((proposal[0] != given).any())
+            self.clear &= not (
+                (np.abs(proposal[0] - given) <= slack)
+                & (io.clip(given + slack, state["previous"]) - io.clip(given - slack, state["previous"]) < 1.9 * slack)
+            ).any()
+        u, kept = self._filter(proposal, by_caller)
+        if state["given_up"]:
+            return u, Answer.OUTSIDE
+        return u, Answer.SOFTENED if is_soft else Answer.OK if kept and not changed else Answer.FALLBACK
