@@ -17,7 +17,9 @@ _MOST_FACES, _TOLERANCE = 1200, 1e-4
 
 
 def _pair(a):
-    return example("uncertain_pair", plant={"parameters": {"a": [-a, a], "b": [-0.1, 0.1]}})
+    spec = example("uncertain_pair")
+    spec["plant"]["parameters"]["a"] = [-a, a]
+    return spec
 
 
 SPECS = {

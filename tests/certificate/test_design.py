@@ -25,9 +25,9 @@ def test_a_lopsided_input_keeps_both_its_sides():
 
 
 def test_the_published_benchmark_is_covered_with_a_small_final_set():
-    # Any controller can keep 77.5% of this region: `python -m benchmarks regions` finds that set.
+    # Any controller can keep 77% of this region: `python -m benchmarks regions` finds that set.
     problem, guard = certified(example("uncertain_pair"))
-    assert 0.96 < share(problem, guard) / 0.775 < 1.01
+    assert 0.96 < share(problem, guard) / 0.77 < 1.01
     assert final_set(problem, guard).max() < 2.4
     assert violations(problem, guard) == []
 
