@@ -8,6 +8,7 @@ from rmpcgen.certificate.record import InvariantSet
 from rmpcgen.certificate.shapes import Ellipsoid
 from rmpcgen.problem import Problem
 from rmpcgen.problem.record import EXTENT
+from rmpcgen.problem.setpoints import steady_pushes
 from rmpcgen.records import Array
 from rmpcgen.sdp import Affine, Block, Program, diagonal, lmi, solve_batched, variable
 from rmpcgen.teacher.coordinates import Coordinates
@@ -41,7 +42,7 @@ def _program(at: Coordinates, request: Request, rho: float, share: float) -> tup
     """Each ellipsoid is solved divided by a length of its own, which is returned too."""
     problem, lmis, n = at.problem, Lmis(at), at.problem.n
     H, seen = at.T @ request.H, at.T @ np.diag(problem.sensor)[:, problem.sensor > 0]
-    pushes = np.unique(at.T @ problem.D, axis=0) / (share * (1 - rho))
+    pushes = np.unique(at.T @ steady_pushes(problem), axis=0) / (share * (1 - rho))
     pushes = pushes[:, :, np.abs(pushes).max((0, 1), initial=0) > 1e-6 * np.abs(H).max()]
     noise = np.linalg.norm(seen, axis=0).sum()
     least = max(np.linalg.norm(pushes, axis=1).sum(1).max(), noise / _MOST_SENSOR_SHARE)
@@ -59,7 +60,7 @@ def _program(at: Coordinates, request: Request, rho: float, share: float) -> tup
         blocks += _absorbs(lmis, seen / (sensor_share * length), "tau seen")
 
     rows = problem.states.rows
-    margin = (np.abs(rows @ problem.D).sum(2) + np.abs(rows @ problem.A) @ problem.sensor).max(0)
+    margin = (np.abs(rows @ steady_pushes(problem)).sum(2) + np.abs(rows @ problem.A) @ problem.sensor).max(0)
     margin += np.abs(rows) @ (2 * problem.remainder.sum(1) + problem.noise)
     rooms = np.where(soft_rows(at), np.sqrt(request.beta)[:, None], 1) * _INSIDE
     rooms[:, len(problem.moves.rows) :] -= margin
@@ -86,7 +87,8 @@ def _cost_bound(problem: Problem, root: Array, F: Array) -> float:
     inverse = np.linalg.inv(root)
     closed = root @ (problem.A + problem.B @ F) @ inverse
     shrink = np.linalg.inv(np.linalg.cholesky(np.eye(problem.n) - closed.mT @ closed))
-    stage = inverse.T @ (problem.Q + F.T @ problem.R @ F) @ inverse
+    y = np.vstack([inverse, F @ inverse])
+    stage = y.T @ problem.weights() @ y
     return float(np.linalg.eigvalsh(shrink @ stage @ shrink.mT).max())
 
 

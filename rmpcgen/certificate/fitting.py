@@ -100,18 +100,33 @@ def setpoint_step(margins: Margins, core: Shape, shape: Shape) -> float:
     return float((_terminal_slack(margins, core, shape) / (4 * slopes + 1e-100)).min())
 
 
+def offset_free_growth(margins: Margins, shape: Shape) -> float:
+    """The factor on a set's bound at which the guard lets the state stay at each rest that has no offset."""
+    if not len(margins.offset_free):
+        return 0.0
+    taken = shape.bound - margins.next_thresholds(shape, margins.plant.M)[0]
+    return float(((shape.measures(margins.offset_free).max(0) + taken) / shape.bound).max())
+
+
 def terminal_for(margins: Margins, given: InvariantSet, least_step: float) -> InvariantSet | None:
-    """The core, grown until samples tell that the state has entered it. Failing that, the whole set."""
+    """The core, grown until samples tell that the state has entered it. Failing that, the whole set.
+
+    A settled state cannot leave it. So if it can, it also holds the rests that have no offset.
+    """
     core = given.core
     slopes = core.of_errors(np.abs(setpoint_slopes(margins, core)).sum(1))
-    floor = SMALLEST_TERMINAL / core.extent[: margins.n].max()
+    size = core.extent[: margins.n].max()
     lacking = 4 * least_step * slopes - _terminal_slack(margins, core, core)
-    needed = (1 + lacking / core.bound).max()
-    growths = _TERMINAL_GROWTHS[1:] if needed * core.extent[: margins.n].max() > _WIDE_TERMINAL else _TERMINAL_GROWTHS
-    for shape in (
-        *(core.within(max(growth * needed, floor) * core.bound) for growth in growths),
-        given.shape,
-    ):
+    entered, offset_free = (1 + lacking / core.bound).max(), offset_free_growth(margins, core)
+
+    def grown(needed: float) -> list[Shape]:
+        growths = _TERMINAL_GROWTHS[1:] if needed * size > _WIDE_TERMINAL else _TERMINAL_GROWTHS
+        return [core.within(max(growth * needed, SMALLEST_TERMINAL / size) * core.bound) for growth in growths]
+
+    shapes = [*grown(entered), given.shape]
+    if offset_free > entered:
+        shapes = [*grown(offset_free), *[given.shape] * (offset_free_growth(margins, given.shape) < 1), *shapes]
+    for shape in shapes:
         if setpoint_step(margins, core, shape) > least_step and is_sound(margins, shape, given.F, soft=False):
             return InvariantSet(shape, given.F, core)
     return None

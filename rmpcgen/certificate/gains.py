@@ -12,7 +12,7 @@ from rmpcgen.certificate.polytopes import Work, core_within, decay, disturbed_re
 from rmpcgen.certificate.record import InvariantSet
 from rmpcgen.certificate.shapes import Polytope
 from rmpcgen.problem import Problem
-from rmpcgen.problem.lqr import lqr
+from rmpcgen.problem.lqr import stabilising_gains
 from rmpcgen.records import Array
 
 WORD_PRICE = 5e-6  # the share of the region that one more constant, and its multiply-add, must earn
@@ -36,14 +36,9 @@ def suits_polytopes(margins: Margins, needed: bool) -> bool:
 
 def lqr_gains(problem: Problem) -> list[Array]:
     """From brisk to gentle, with the spec's weights and with even ones. So the weights never decide what exists."""
-    A, B, gains = problem.A.mean(0), problem.B.mean(0), []
-    for Q, R in ((problem.Q, problem.R), (np.eye(problem.n), np.eye(problem.m))):
-        for factor in (1, 0.03, 30, 1000):
-            try:
-                gains.append(lqr(A, B, Q, factor * R)[1])
-            except np.linalg.LinAlgError:
-                continue
-    return gains
+    efforts, n, m = (1, 0.03, 30, 1000), problem.n, problem.m
+    even = (np.diag([1] * n + [effort] * m) for effort in efforts)
+    return stabilising_gains(problem.A.mean(0), problem.B.mean(0), [*map(problem.weights, efforts), *even])
 
 
 def _perturbed(F: Array, rng: np.random.Generator) -> Array:

@@ -68,7 +68,7 @@ def _slide(margins: Margins, shape: Shape) -> Array:
 
 
 def make_governor(problem: Problem, margins: Margins, chain: Chain, emitted: list[EmittedSet]) -> Governor | None:
-    frame, tracking, io = problem.frame, problem.frame.tracking, margins.io
+    tracking, io = problem.frame.tracking, margins.io
     if tracking is None:
         return None
     number, working = io.arithmetic, setpoint_scale(tracking) / io.r_unit
@@ -92,7 +92,6 @@ def make_governor(problem: Problem, margins: Margins, chain: Chain, emitted: lis
     }
     step = min(setpoint_step(margins, each.core, each.shape) for each in chain.sets[: chain.terminal])
     rounding = 4 * EPS * (np.abs(tracking.r0) + np.abs(reach(tracking)).max(0))
-    output = np.pad(tracking.C, ((0, 0), (0, problem.n - frame.nx))) * frame.scale[: problem.n] / io.r_unit[:, None]
     return Governor(
         step=number.signal(min(step, 1) * working, -1),
         halvings=int(np.clip(np.ceil(np.log2(16 / leads[speeds.argmax()])), 7, 30)),
@@ -100,7 +99,4 @@ def make_governor(problem: Problem, margins: Margins, chain: Chain, emitted: lis
         slide=tuple(formats[each.shape.kind].signal(one) for one, each in zip(slides, chain.sets, strict=True)),
         r_low=number.signal((tracking.r_min - tracking.r0 - rounding) / io.r_unit, -1),
         r_high=number.signal((tracking.r_max - tracking.r0 + rounding) / io.r_unit, 1),
-        output=number.coefficients(output),
-        headroom=number.signal(tracking.headroom / io.r_unit),
-        integral_gain=number.coefficients(np.array([tracking.integral_gain])),
     )

@@ -71,6 +71,7 @@ def make_guard(problem: Problem, table: Table, io: Interface) -> Guard:
         widest_hard=_widest(problem, [each for each in chain.sets if not each.soft]),
         patience=patience(problem, margins, chain),
         M=M,
+        bias=number.signal(margins.plant.bias),
         miss=number.signal(miss[: problem.frame.nx], 1),
         miss_spread=number.coefficients(miss_spread, 1),
         far=number.signal(np.array([max(_FAR, 2.1 * final)])),

@@ -6,6 +6,7 @@ fast need not outrun it in one sample.
 
 import itertools
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -13,8 +14,9 @@ from rmpcgen.certificate.shapes import Ellipsoid, Shape
 from rmpcgen.problem import Problem
 from rmpcgen.problem.dynamics import dynamics_of
 from rmpcgen.problem.interface import EPS, FLOAT, Arithmetic, Interface
+from rmpcgen.problem.lqr import some_vertices
 from rmpcgen.problem.record import EXTENT
-from rmpcgen.problem.setpoints import reach, setpoint_scale
+from rmpcgen.problem.setpoints import reach, rest_corners, setpoint_scale, true_rests
 from rmpcgen.records import Array
 
 SPARE = 1 + 1e-3  # on each rounding term: it pays for their products with each other, and for the checker's intervals
@@ -62,6 +64,7 @@ class Margins:
         self.n, self.d, self.m = plant.n, plant.d, plant.m
         offset, self.relative = conversion_error(problem, io)
         self.offset = np.insert(offset + padding, self.n, np.zeros(self.d - self.n))  # on y: the guard knows v exactly
+        self.problem = problem
         self.setpoint_error = setpoint_error(problem, io)
         self.sensor = np.diag(plant.sensor)[:, plant.sensor > 0]
         self.lower, self.upper = (
@@ -76,6 +79,27 @@ class Margins:
         if len(change):
             maps.append(np.column_stack([np.eye(n, self.d)[n - m :], change / io.scale[n:]]))
         return np.array(maps)
+
+    @cached_property
+    def offset_free(self) -> Array:
+        """Points (z, v) to which a vertex takes a rest that has no offset. Rests that break a limit are left out."""
+        problem, plant = self.problem, self.plant
+        if not (problem.frame.tracking and problem.frame.loads):
+            return np.zeros((0, self.d))
+        rests = true_rests(problem)[some_vertices(problem)]
+        v = np.broadcast_to(
+            rest_corners(problem)[0] / setpoint_scale(problem.frame.tracking), (*rests.shape[:2], self.d - self.n)
+        )
+        y = np.concatenate([rests[..., : self.n], v, rests[..., self.n :]], axis=2).reshape(-1, self.d + self.m)
+        s, u, values = (
+            np.pad(y[:, : self.d], ((0, 0), (0, 1)), constant_values=1),
+            y[:, self.d :],
+            y @ plant.limits.rows.T,
+        )
+        allowed = ((s @ self.lower[0].T < u) & (u < s @ self.upper[0].T)).all(1)
+        y = y[allowed & ((plant.limits.low < values) & (values < plant.limits.high)).all(1)]
+        following = y @ plant.M.mT + plant.bias[:, None]
+        return np.hstack([following.reshape(-1, self.n), np.tile(y[:, self.n : self.d], (len(plant.M), 1))])
 
     def dot_error(self, terms: int) -> float:
         """The relative error of a sum of products, in any order, fused or not. Integer sums are exact."""
@@ -149,10 +173,11 @@ class Margins:
         plant, H = self.plant, faces[:, : self.n]
         extent, move_error = self._moves(shape, F)
         error, maps = plant.sensor + self.sample_error(extent), []
-        for M, D in zip(plant.M, plant.D, strict=True):
+        for M, bias, D in zip(plant.M, plant.bias, plant.D, strict=True):
             branches, through_gain = self.branches(shape, F, H @ M)
             branches[:, :, -1] += np.abs(through_gain) @ error + np.abs(H @ M[:, self.d :]) @ move_error
-            branches[:, :, -1] += np.abs(H @ D).sum(1) + SPARE * np.abs(H) @ (plant.remainder @ extent + plant.noise)
+            branches[:, :, -1] += H @ bias + np.abs(H @ D).sum(1)
+            branches[:, :, -1] += SPARE * np.abs(H) @ (plant.remainder @ extent + plant.noise)
             maps.append(branches)
         return np.array(maps)
 
@@ -165,9 +190,9 @@ class Margins:
             flat = maps.reshape(-1, d + 1)
             return np.asarray((shape.support(flat[:, :d]) + flat[:, d]).reshape(-1, len(shape.rows)).max(0))
         extent, move_error = self._moves(shape, F)
-        A, drift, B, L = plant.M[:, :, :n], plant.M[:, :, n:d] * extent[n:d], plant.M[:, :, d:], shape.rows
+        A, B, L = plant.M[:, :, :n], plant.M[:, :, d:], shape.rows
         contraction = np.linalg.norm(L @ (A + B @ F) @ shape.inverse, 2, axis=(1, 2))[:, None]
-        pushed = shape.of_zonotope(np.concatenate([plant.D, drift, B @ F @ self.sensor], axis=2))
+        pushed = shape.of_zonotope(np.concatenate([B @ F @ self.sensor, plant.pushes], axis=2))
         small = np.abs(L @ B @ F) @ self.sample_error(extent) + np.abs(L @ B) @ move_error
         small += np.abs(L) @ (plant.remainder @ extent + plant.noise)
         return np.asarray((contraction * shape.bound + pushed + SPARE * shape.of_errors(small)).max(0))
@@ -213,10 +238,22 @@ class Margins:
         sensed = np.pad(self.plant.sensor, (0, len(self.offset) - self.n))
         return SPARE * spread, SPARE * (size @ self.offset + (remainder + self.relative * size) @ sensed + self.unit)
 
+    @property
+    def bias_error(self) -> Array:
+        """What the bias adds to a prediction's error: its own rounding, and its share in that of the sum."""
+        exact, emitted = self.plant.bias, self.io.arithmetic.signal(self.plant.bias)
+        return np.asarray(SPARE * (np.abs(emitted - exact) + self.dot_error(1) * np.abs(emitted)).max(0))
+
+    def _step_error(self, M: Array) -> tuple[Array, Array]:
+        """`_prediction_error` for the worst vertex. Adding a bias rounds the sum once more."""
+        plant = self.plant
+        spread, constant = (each.max(0) for each in self._prediction_error(plant.M, M, plant.remainder))
+        return spread + plant.bias.any() * SPARE * self.dot_error(1) * np.abs(M).max(0), constant + self.bias_error
+
     def next_thresholds(self, shape: Shape, M: Array) -> tuple[Array, Array]:
         """`next` and `spread` of the set, for the emitted vertices M."""
         n, plant, weights = self.n, self.plant, np.abs(shape.rows[:, : self.n])
-        spread, constant = (each.max(0) for each in self._prediction_error(plant.M, M, plant.remainder))
+        spread, constant = self._step_error(M)
         pushed = shape.of_zonotope(np.concatenate([plant.D, plant.M[:, :, :n] @ self.sensor], axis=2)).max(0)
         margin = SPARE * (pushed + shape.of_errors(weights @ (constant + plant.noise)))
         threshold = shape.bound - margin - self.test_error(shape, 2 * shape.extent) - 2 * self.unit
@@ -225,7 +262,8 @@ class Margins:
     def miss(self, M: Array) -> tuple[Array, Array]:
         """`miss` and `miss_spread`: the error of a prediction, and that of the sample which it is compared with."""
         n, plant = self.n, self.plant
-        spread, constant = (each.max(0) for each in self._prediction_error(plant.M, M, plant.remainder))
+        spread, constant = self._step_error(M)
+        constant = constant + (self.relative + self.dot_error(3)) * np.abs(plant.bias).max(0)
         pushed = (np.abs(plant.D).sum(2) + np.abs(plant.M[:, :, :n]) @ plant.sensor).max(0) + constant + plant.noise
         spread = spread + (self.relative + self.dot_error(3)) * np.abs(M).max(0)
         return SPARE * (pushed + plant.sensor + self.offset[:n] + 2 * self.unit), SPARE * spread.max(0)
@@ -240,7 +278,7 @@ class Margins:
         low, high = np.maximum(limits.low, -EXTENT), np.minimum(limits.high, EXTENT)
         margin = SPARE * margin + 2 * self.unit
         return (
-            low + margin + self.dot_error(2) * -low,
-            high - margin - self.dot_error(2) * high,
+            low + margin + self.dot_error(2) * np.abs(low),
+            high - margin - self.dot_error(2) * np.abs(high),
             SPARE * spread.max(0, initial=_LEAST_SPREAD),
         )

@@ -137,7 +137,7 @@ def disturbed_reach(margins: Margins, F: Array) -> Array:
     plant, n, d = margins.plant, margins.n, margins.d
     error = np.diag(plant.sensor + margins.offset[:n])
     B = plant.M[:, :, d:]
-    pushes = np.concatenate([plant.D, plant.M[:, :, n:d], B @ F @ error, B * margins.offset[d:] * 2], axis=2)
+    pushes = np.concatenate([plant.pushes, B @ F @ error, B * margins.offset[d:] * 2], axis=2)
     steps = int(np.clip(6 / decay(margins, F), 10, 1e7))
     stride, total = 1 + steps // 150, np.zeros((len(plant.M), n))
     advance = np.linalg.matrix_power(_closed_loops(margins, F), stride)

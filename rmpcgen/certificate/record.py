@@ -77,9 +77,6 @@ class Governor:
     ]  # for an ellipsoid, from z to the v nearest to it; for a polytope, v for a unit of each measure
     r_low: Array
     r_high: Array
-    output: Array  # from z to the output's distance from v
-    headroom: Array
-    integral_gain: Array
 
 
 @dataclass(frozen=True)
@@ -96,6 +93,7 @@ class Guard:
     widest_hard: int
     patience: int  # the samples that a proposer has for reaching a terminal set
     M: Array
+    bias: Array
     miss: Array  # the next sample of each state lies within  miss + miss_spread . |y|  of the vertices' predictions
     miss_spread: Array
     far: Array  # one value: a state that is overdue and farther from rest has lost its setpoint

@@ -146,6 +146,9 @@ class Polytope(_Shape):
         batches = np.array_split(directions, 1 + len(directions) * len(corners) // _BLOCK)
         return np.asarray(corners[np.concatenate([(batch @ corners.T).argmax(1) for batch in batches])])
 
+    def measures(self, s: Array) -> Array:
+        return np.asarray(s @ self.rows.T)
+
     def levels(self, s: Array) -> Array:
         flat = s.reshape(-1, s.shape[-1])
         batches = np.array_split(flat, 1 + len(flat) * len(self.rows) // _BLOCK)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from onnx import NodeProto, TensorProto, checker, helper, numpy_helper
 
-from rmpcgen.network import Anchor, Dense, Gain, Network, Polar
+from rmpcgen.network import Anchor, Dense, Gain, Network, Polar, Window
 from rmpcgen.network.operations import TINY
 from rmpcgen.problem.interface import Interface
 from rmpcgen.records import Array
@@ -55,6 +55,10 @@ def _move(node: _Graph, network: Network, z: str) -> str:
                 h = node("Relu", h) if operation.relu else h
             case Polar():
                 h, basis = _polar(node, operation, h)
+            case Window():
+                h = node.clamp(h, np.array(-1.0), np.array(1.0))
+                largest = node("ReduceMax", node("Abs", node.columns(h, range(operation.gated))), axes=[1])
+                basis = node("Relu", node("Sub", node("Add", largest, largest), np.array(1.0)))
             case Gain():
                 gain = node("Reshape", h, np.array([0, operation.width, operation.n]))
                 products = node("Mul", gain, node("Unsqueeze", basis, np.array([1])))
@@ -66,15 +70,18 @@ def _move(node: _Graph, network: Network, z: str) -> str:
 
 def onnx_model(name: str, network: Network, io: Interface) -> bytes:
     """The input `z` has a row for each state, and the output `u` a row for each move."""
-    node, nz, nr, nu = _Graph(), io.nz, len(io.r0), len(io.u_low)
+    node, nz, nr, nu = _Graph(), io.nz, len(io.aim.centre), len(io.u_low)
     measured = node.clamp(node.columns("z", range(nz)) if nr else "z", io.z_low, io.z_high)
     deviation, rest = node("Sub", measured, io.origin[:nz]), node("Identity", io.origin[nz:])
     if nr:
-        v = node.clamp(node("Sub", node.columns("z", range(nz, nz + nr)), io.r0), io.v_low, io.v_high)
-        deviation = node("Sub", deviation, node("MatMul", v, io.shift[:nz].T))
-        rest = node("Add", rest, node("MatMul", v, io.shift[nz:].T))
+        v = node.clamp(node("Sub", node.columns("z", range(nz, nz + nr)), io.aim.centre), io.aim.low, io.aim.high)
+        deviation = node("Sub", deviation, node("MatMul", v, io.aim.shift[:nz].T))
+        rest = node("Add", rest, node("MatMul", v, io.aim.shift[nz:].T))
     z = node("Div", deviation, io.scale[:nz])
-    move = _move(node, network, z) if network.operations else node("MatMul", z, np.zeros((nz, nu)))
+    given = node("Concat", z, node("Div", v, io.aim.scale), axis=1) if network.inputs > nz else z
+    move = _move(node, network, given) if network.operations else node("MatMul", z, np.zeros((nz, nu)))
+    if linear := network.linear:
+        move = node("Add", move, node.clamp(node("MatMul", z, linear.gain.T), -linear.bound, linear.bound))
     u = node("Add", rest, node("Mul", move, io.scale[nz:]))
     if len(io.du_low):
         previous = node.columns(measured, range(nz - nu, nz))

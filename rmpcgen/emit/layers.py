@@ -70,6 +70,8 @@ def core_layers(network: Network, integer: IntegerNetwork | None, kernel: Kernel
         tables += [integers("SHAPE", "real", front.shape, 32)]
     elif polar := network.polar:
         tables += [floats("FRONT", network.layers[0].weight.T, "The network."), floats("SHAPE", polar.shape)]
+    elif network.window:
+        tables += [floats("FRONT", network.layers[0].weight.T, "The network.")]
     for layer, given in zip(layers, core, strict=True):
         weight, bias = layer.arrange(given.weight, given.bias)
         names, note = (f"WEIGHTS_{layer.index}", f"BIASES_{layer.index}"), f"{layer.inputs} x {layer.width}"

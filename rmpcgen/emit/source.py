@@ -6,7 +6,7 @@ from rmpcgen.certificate.record import BISECTIONS
 from rmpcgen.emit.layers import core_layers
 from rmpcgen.emit.render import render
 from rmpcgen.emit.state import state_fields
-from rmpcgen.emit.tables import CTable, guard_tables
+from rmpcgen.emit.tables import CTable, guard_tables, proposer_tables
 from rmpcgen.network.integer import BASIS_BITS, quantum
 from rmpcgen.network.operations import TINY
 from rmpcgen.problem.describe import assumptions, resolved_limits
@@ -15,7 +15,11 @@ from rmpcgen.store.record import Code
 
 
 def tables(code: Code) -> list[CTable]:
-    return [*guard_tables(code.guard, code.problem.frame), *core_layers(code.network, code.integer, code.kernel)[1]]
+    return [
+        *guard_tables(code.guard, code.problem.frame),
+        *proposer_tables(code.network, code.problem, code.guard.interface),
+        *core_layers(code.network, code.integer, code.kernel)[1],
+    ]
 
 
 def context(code: Code) -> dict[str, Any]:
@@ -31,7 +35,6 @@ def context(code: Code) -> dict[str, Any]:
         "q": "_q" if code.fixed else "",
         "rated": bool(len(io.du_low)),
         "offset": bool(io.origin.any()),
-        "integral": bool(guard.governor and guard.governor.headroom.any()),
         "tables": tables(code),
     }
 
@@ -41,6 +44,7 @@ def c_files(code: Code, cuda: bool = False) -> dict[str, bytes]:
     values = context(code) | {
         "layers": core_layers(code.network, code.integer, code.kernel)[0],
         "polar": code.network.polar,
+        "window": code.network.window,
         "quanta": [each.tolist() for each in quantum(code.guard.interface)],
         "assumptions": assumptions(code.problem),
         "limits": resolved_limits(code.problem),

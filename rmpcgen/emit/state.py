@@ -30,6 +30,10 @@ def state_fields(frame: Frame, fixed: bool) -> list[Field]:
             Field("started", "int32_t", 0, "whether any sample was certified yet"),
             Field("r", real, frame.nr, "the wanted setpoint"),
             Field("v", real, frame.nr, "the applied setpoint"),
-            Field("integral", real, frame.nr, "what the integrator adds to r"),
+        ]
+    if frame.loads:
+        fields += [
+            Field("load", real, frame.nx, "the estimate of what the middle plant leaves out of each next state"),
+            Field("predicted", real, frame.nx, "the middle plant's next state, without that load"),
         ]
     return fields

@@ -9,9 +9,10 @@ import numpy as np
 from rmpcgen.certificate import Governor, Guard
 from rmpcgen.emit.render import float_literal
 from rmpcgen.errors import CheckError
+from rmpcgen.network import Network
 from rmpcgen.network.integer import quantum, whole
-from rmpcgen.problem import Frame
-from rmpcgen.problem.interface import Arithmetic, Interface
+from rmpcgen.problem import Frame, Problem
+from rmpcgen.problem.interface import LOAD_SCALE, Arithmetic, Interface
 from rmpcgen.problem.setpoints import setpoint_scale
 from rmpcgen.records import Array
 
@@ -127,6 +128,8 @@ def _plant_tables(make: _Maker, guard: Guard, per_unit: Array) -> list[CTable]:
         make.factors("MISS_SPREAD", guard.miss_spread * per_unit),
         make.signal("FAR", guard.far, "Farther from rest than this, the setpoint counts as lost."),
     ]
+    if guard.bias.any():
+        tables.append(make.signal("BIAS", guard.bias, "What each vertex adds to that."))
     if len(guard.limit_rows):
         tables += [
             make.factors(
@@ -152,11 +155,35 @@ def _governor_tables(make: _Maker, guard: Guard, governor: Governor) -> list[CTa
         )
     if slides := _of_kind(guard, "polytope", governor.slide):
         tables.append(make.factors("SLIDE", np.vstack(slides), "The change of v for one unit of each face's measure."))
-    if governor.headroom.any():
+    return tables
+
+
+def load_factors(frame: Frame, io: Interface) -> Array:
+    """For each state: the factors of its sample, its prediction and its load in the change of that load."""
+    assert frame.loads
+    per_state = io.aim.scale[frame.nr :] / LOAD_SCALE
+    return io.arithmetic.coefficients(frame.loads.gain * np.column_stack([per_state, -per_state, -np.ones(frame.nx)]))
+
+
+def middle_plant(problem: Problem, io: Interface) -> Array:
+    return io.arithmetic.coefficients(problem.middle[: problem.frame.nx])
+
+
+def proposer_tables(network: Network, problem: Problem, io: Interface) -> list[CTable]:
+    frame, make, tables = problem.frame, _Maker(io.arithmetic), []
+    if frame.loads:
         tables += [
-            make.factors("TRACKED", governor.output, "From z to the output's distance from v."),
-            make.signal("HEADROOM", governor.headroom),
-            make.factors("INTEGRAL_GAIN", governor.integral_gain),
+            make.factors("MIDDLE", middle_plant(problem, io), "From (z, u) to the middle plant's next state."),
+            make.factors("LOAD_GAIN", load_factors(frame, io)),
+            make.signal("MOST_LOAD", io.aim.high[frame.nr :]),
+            make.factors("AIM_REST", io.aim.shift, "How the equilibrium moves with the setpoint and the load."),
+        ]
+    if network.inputs > frame.nz and not io.arithmetic.fixed:
+        tables.append(floats("PER_AIM", 1 / io.aim.scale))
+    if linear := network.linear:
+        tables += [
+            make.factors("LINEAR", io.arithmetic.coefficients(linear.gain), "The linear law, and its largest move."),
+            make.signal("MOST_LINEAR", linear.bound),
         ]
     return tables
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rmpcgen.network.operations import Network
 from rmpcgen.problem.interface import SIGNAL_BITS, Interface
 from rmpcgen.records import Array
 
@@ -36,6 +37,7 @@ class Front:
     shift: int
     polar: bool
     shape: Array  # as in `Polar`, with BASIS_BITS fraction bits
+    gated: int = 0  # as in `Window`, where there is one
 
     @property
     def bits(self) -> int:
@@ -57,6 +59,9 @@ class Front:
 
     def __call__(self, z: Array) -> tuple[Array, Array]:
         w, bits = narrow(z @ self.matrix.T, self.shift), self.bits
+        if self.gated:
+            largest = np.abs(w[:, : self.gated]).max(1, keepdims=True).clip(self.top // 2, self.top)
+            return w.clip(-self.top, self.top), _scaled(2 * largest - self.top, np.array(bits - BASIS_BITS))
         if not self.polar:
             return w.clip(-self.top, self.top), z.any(1, keepdims=True) * 2**BASIS_BITS
         excess = _bit_length(np.abs(w).max(1, keepdims=True)) - self.mantissa_bits
@@ -117,7 +122,7 @@ def whole(value: Array, fraction: int) -> Array:
 
 def quantum(io: Interface) -> tuple[Array, Array]:
     """The physical size of one count, for the inputs of NAME_net_q and for the move."""
-    return np.concatenate([io.unit[: io.nz], io.r_unit]) * io.arithmetic.unit, io.unit[io.nz :] * io.arithmetic.unit
+    return np.concatenate([io.unit[: io.nz], io.aim.unit]) * io.arithmetic.unit, io.unit[io.nz :] * io.arithmetic.unit
 
 
 def counts(value: Array, step: Array) -> Array:
@@ -127,7 +132,7 @@ def counts(value: Array, step: Array) -> Array:
     return np.asarray((scaled + np.copysign(np.float32(0.5), scaled)).astype(np.int64))
 
 
-def integer_law(network: IntegerNetwork | None, io: Interface, given: Array) -> Array:
+def integer_law(network: Network, integer: IntegerNetwork | None, io: Interface, given: Array) -> Array:
     """NAME_net_q."""
     number, nz = io.arithmetic, io.nz
     assert number.fraction is not None
@@ -135,8 +140,15 @@ def integer_law(network: IntegerNetwork | None, io: Interface, given: Array) -> 
     def signal(value: Array) -> Array:
         return whole(value / number.unit, 0)
 
+    def product(factors: Array, values: Array) -> Array:
+        return narrow(values @ whole(factors, number.shift(factors)).T, number.shift(factors))
+
     measured = given[:, :nz].clip(signal(io.z_low), signal(io.z_high))
-    v = (given[:, nz:] - signal(io.r0)).clip(signal(io.v_low), signal(io.v_high))
-    rest = signal(io.origin) + narrow(v @ whole(io.shift, number.shift(io.shift)).T, number.shift(io.shift))
-    u = rest[:, nz:] + (network(measured - rest[:, :nz]) if network else 0)
+    v = (given[:, nz:] - signal(io.aim.centre)).clip(signal(io.aim.low), signal(io.aim.high))
+    rest = signal(io.origin) + product(io.aim.shift, v)
+    z, u = measured - rest[:, :nz], rest[:, nz:]
+    if integer:
+        u = u + integer(np.hstack([z, v])[:, : network.inputs])
+    if linear := network.linear:
+        u = u + product(number.coefficients(linear.gain), z).clip(-signal(linear.bound), signal(linear.bound))
     return signal(io.clip(u * number.unit, measured[:, nz - len(io.du_low) :] * number.unit))

@@ -1,6 +1,7 @@
 """The network as one list of operations. PyTorch, ONNX, the C and the operation counts all follow from it.
 
-The list maps the scaled state z to the scaled move. Constants are float32.
+The list maps the scaled distance z from the rest that is aimed at to the scaled move. A first layer with more rows
+than z also reads the aim itself. Constants are float32.
 """
 
 from dataclasses import dataclass
@@ -60,6 +61,20 @@ class Polar:
 
 
 @dataclass(frozen=True)
+class Window:
+    """Clamp each feature to [-1, 1], and keep a basis of one entry for `Gain`.
+
+    That entry rises from zero to one as the largest of the first `gated` features goes from a half to one. So near rest
+    the layers add nothing to the linear law, and need not be computed.
+    """
+
+    width: int
+    gated: int
+    kind: Literal["window"] = "window"
+    macs = 1
+
+
+@dataclass(frozen=True)
 class Gain:
     """Read h as a matrix with `width` rows, and multiply the basis by it. So the move is zero at the origin."""
 
@@ -81,14 +96,36 @@ class Anchor:
     macs = 0
 
 
-Operation: TypeAlias = Annotated[Dense | Polar | Gain | Anchor, Field(discriminator="kind")]
+Operation: TypeAlias = Annotated[Dense | Polar | Window | Gain | Anchor, Field(discriminator="kind")]
+
+
+@dataclass(frozen=True)
+class Linear:
+    """The move gain @ z, held within -bound and bound."""
+
+    gain: Array
+    bound: Array
 
 
 @dataclass(frozen=True)
 class Network:
-    """With no operations, the move is always the equilibrium input."""
+    """The proposer: the sum of any linear law and any operations. With neither, it leaves every move to the guard."""
 
     operations: tuple[Operation, ...] = ()
+    linear: Linear | None = None
+    aims_at_goal: bool = False  # at the wanted setpoint, and not at the applied one, which the sets keep near the state
+
+    @property
+    def proposes(self) -> bool:
+        return bool(self.operations or self.linear)
+
+    @property
+    def inputs(self) -> int:
+        return len(self.layers[0].weight) if self.operations else 0
+
+    @property
+    def window(self) -> Window | None:
+        return next((operation for operation in self.operations if isinstance(operation, Window)), None)
 
     @property
     def layers(self) -> list[Dense]:
@@ -113,4 +150,4 @@ class Network:
 
     @property
     def macs(self) -> int:
-        return sum(operation.macs for operation in self.operations)
+        return sum(operation.macs for operation in self.operations) + (self.linear.gain.size if self.linear else 0)

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rmpcgen.network.operations import TINY, Anchor, Dense, Gain, Network, Operation, Polar
+from rmpcgen.network.operations import TINY, Anchor, Dense, Gain, Network, Operation, Polar, Window
 from rmpcgen.problem.interface import EPS, Interface
 from rmpcgen.records import Array
 
@@ -50,6 +50,11 @@ def _polar(polar: Polar, w: Tensor, trace: Trace | None) -> tuple[Tensor, Tensor
     return (trace.note(features, features.abs(), 8), basis) if trace else (features, basis)
 
 
+def apply_window(window: Window, h: Tensor) -> tuple[Tensor, Tensor]:
+    features = h.clamp(-1, 1)
+    return features, (2 * features[:, : window.gated].abs().amax(1, keepdim=True) - 1).relu()
+
+
 def apply_gain(h: Tensor, basis: Tensor) -> Tensor:
     return (h.view(len(h), -1, basis.shape[1]) * basis[:, None]).sum(2)
 
@@ -63,12 +68,25 @@ def run(operations: tuple[Operation, ...], z: Tensor, trace: Trace | None = None
                 h = _dense(operation, h, trace)
             case Polar():
                 h, basis = _polar(operation, h, trace)
+            case Window():
+                h, basis = apply_window(operation, h)
             case Gain():
                 h, size = apply_gain(h, basis), apply_gain(h.abs(), basis.abs())
                 h = trace.note(h, size, operation.n + 8) if trace else h
             case Anchor():
                 h = h * z.ne(0).any(1, keepdim=True)
     return h, basis
+
+
+def scaled_move(network: Network, given: Tensor, nz: int, trace: Trace | None = None) -> Tensor:
+    """From the scaled z and aim."""
+    z = given[:, :nz]
+    move = run(network.operations, given[:, : network.inputs], trace)[0] if network.operations else 0 * z[:, :1]
+    if linear := network.linear:
+        bound = _like(linear.bound, z)
+        part = _dense(Dense(linear.gain.T, np.zeros(0), False), z, trace).clamp(-bound, bound)
+        move = trace.note(move + part, move.abs() + part.abs(), 1) if trace else move + part
+    return move
 
 
 class Law(torch.nn.Module):
@@ -80,17 +98,17 @@ class Law(torch.nn.Module):
 
     def forward(self, given: Tensor, trace: Trace | None = None) -> Tensor:
         io, nz = self.interface, self.interface.nz
-        origin, scale, shift = (_like(array, given) for array in (io.origin, io.scale, io.shift))
+        origin, scale, shift = (_like(array, given) for array in (io.origin, io.scale, io.aim.shift))
         measured = given[:, :nz].clamp(_like(io.z_low, given), _like(io.z_high, given))
-        v = (given[:, nz:] - _like(io.r0, given)).clamp(_like(io.v_low, given), _like(io.v_high, given))
+        v = (given[:, nz:] - _like(io.aim.centre, given)).clamp(_like(io.aim.low, given), _like(io.aim.high, given))
         held, size = v @ shift.T, v.abs() @ shift.abs().T
         z = (measured - origin[:nz] - held[:, :nz]) / scale[:nz]
         if trace:
-            trace.note(z, z.abs() + size[:, :nz] / scale[:nz], len(io.r0) + 3)
-        move = run(self.network.operations, z, trace)[0] if self.network.operations else 0 * z[:, :1]
+            trace.note(z, z.abs() + size[:, :nz] / scale[:nz], v.shape[1] + 3)
+        move = scaled_move(self.network, torch.cat([z, v / _like(io.aim.scale, given)], 1), nz, trace)
         u = origin[nz:] + held[:, nz:] + move * scale[nz:]
         if trace:
-            trace.note(u, u.abs() + origin[nz:].abs() + size[:, nz:], len(io.r0) + 3)
+            trace.note(u, u.abs() + origin[nz:].abs() + size[:, nz:], v.shape[1] + 3)
         if len(io.du_low):
             previous = measured[:, nz - len(io.du_low) :]
             u = u.clamp(previous + _like(io.du_low, given), previous + _like(io.du_high, given))
@@ -120,7 +138,7 @@ def evaluate(network: Network, interface: Interface, given: Array) -> tuple[Arra
 def activation_patterns(network: Network, z: Array) -> Array:
     """For each state, which hidden units are active, packed into bytes."""
     patterns = []
-    for part in torch.tensor(z).split(_ROWS):
+    for part in torch.tensor(np.pad(z, ((0, 0), (0, max(0, network.inputs - z.shape[1]))))).split(_ROWS):
         trace = Trace()
         run(network.operations, part, trace)
         patterns.append(np.packbits(torch.cat([part[:, :0] > 0, *trace.active], 1).numpy(), axis=1))

@@ -34,11 +34,14 @@ def _front(network: Network, number: Arithmetic, word: int, z: Array) -> tuple[F
     if polar:
         matrix, shape = network.layers[0].weight.T * 2.0**BASIS_BITS, whole(polar.shape, BASIS_BITS).clip(256, 2**29)
         scale = np.full(polar.width, 2.0**bits)
+    elif window := network.window:
+        scale = np.full(window.width, 2.0**bits)
+        matrix, shape = network.layers[0].weight.T * 2.0**bits, np.zeros(0, np.int64)
     else:
         scale = 2.0**bits / (_HEADROOM * np.abs(z).max(0) + 1e-3)
         matrix, shape = np.diag(scale), np.zeros(0, np.int64)
-    shift = number.shift(matrix * number.unit)
-    front = Front(word, whole(matrix * number.unit, shift), shift, bool(polar), shape)
+    shift, gated = number.shift(matrix * number.unit), network.window.gated if network.window else 0
+    front = Front(word, whole(matrix * number.unit, shift), shift, bool(polar), shape, gated)
     if len(shape):
         scale[-1] = 2.0 ** (BASIS_BITS - front.length_shift)
     return front, scale

@@ -29,8 +29,8 @@ def _wide_final_set(controller: Controller, certified: Certified) -> list[str]:
 def _notes(controller: Controller, certified: Certified, accuracy: Accuracy | None) -> list[str]:
     layout, tracking = controller.layouts[0], controller.problem.frame.tracking
     notes = limit_notes(controller.problem, layout.feasible / layout.drawn) + _wide_final_set(controller, certified)
-    if tracking and tracking.headroom.any():
-        notes.append("The cost includes the input that the integrator spends on offsets. The baselines have none.")
+    if tracking and tracking.loads:
+        notes.append("The cost includes the input that the load estimate spends on offsets. The baselines have none.")
     if controller.history.ringing:
         notes.append("Under some plants the network may ring near rest, inside the final set: try another seed.")
     if accuracy and not accuracy.goal.required and not accuracy.met:
@@ -39,7 +39,7 @@ def _notes(controller: Controller, certified: Certified, accuracy: Accuracy | No
             "To make accuracy a requirement, state accuracy.eta."
         )
     if not controller.network.operations:
-        notes.append("There is no network: every move comes from the guard's table.")
+        notes.append("There is no network: a clipped linear law proposes every move.")
     elif not controller.goal:
         notes.append(
             "The network was trained on closed-loop cost, so eta does not apply. The costs stand in its place."

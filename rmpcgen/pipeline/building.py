@@ -69,13 +69,14 @@ def make_controller(
     table, *smaller = design_tables(teacher, training, trial.candidates, seed, spec.network.hidden == [], progress)
     guard = make_guard(problem, table, make_interface(problem.frame))
     goal = stated_goal(spec, problem.m) or derived_goal(problem, guard, training.u, spec.accuracy.mu)
-    imitates = spec.network.objective == "imitate" and (spec.network.hidden != [] or goal.required)
+    imitates = spec.network.objective != "cost" and (spec.network.hidden != [] or goal.required)
     draft = Controller(
         source=source,
         seed=seed,
         problem=problem,
         table=table,
         network=Network(),
+        linear_law=None,
         yardstick=None,
         goal=goal if imitates else None,
         history=History(),

@@ -122,8 +122,6 @@ def _errors(spec: Spec) -> list[Change]:
 
 def _setpoints(spec: Spec, frame: Frame) -> Iterator[Change]:
     if spec.tracking and frame.tracking:
-        if spec.tracking.integral:
-            yield Change(lambda _: {"tracking.integral": False})
         yield Change(partial(_scaled, spec, ["tracking.r_min", "tracking.r_max"], frame.tracking.r0), 0.01)
 
 

@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +12,7 @@ from rmpcgen.certificate.guard import make_guard
 from rmpcgen.emit.controller import controller_files, controller_names
 from rmpcgen.emit.firmware import EXTRAS, firmware_names
 from rmpcgen.errors import InputError
+from rmpcgen.network import Network
 from rmpcgen.network.quantise import quantise
 from rmpcgen.problem.interface import make_interface
 from rmpcgen.runner.machines import Native
@@ -20,6 +21,7 @@ from rmpcgen.spec import Source
 from rmpcgen.store.folder import check_free, write_file, written_files
 from rmpcgen.store.record import FILE, Code, Controller, spec_file
 from rmpcgen.target import Target, load_target
+from rmpcgen.training.linear import resting_law
 from rmpcgen.verification.files import left_over
 from rmpcgen.verification.states import certified_states
 from rmpcgen.version import VERSION
@@ -78,9 +80,17 @@ def make_code(controller: Controller, delivery: Delivery) -> Code:
     if delivery.fixed and controller.yardstick:
         z = certified_states(problem, guard.table, 2000, np.random.default_rng(0))
         z[::4] *= np.linspace(0, 1, len(z[::4]))[:, None]
+        z = controller.yardstick.z if controller.network.window else z  # it meets setpoint changes and loads too
         integer = quantise(controller.network, guard.interface.arithmetic, z, controller.yardstick)
     name, digest = controller.name, controller.source.digest
     return Code(name, digest, VERSION, problem, controller.network, guard, integer, delivery.target.kernel)
+
+
+def linear_code(controller: Controller) -> Code:
+    """The yardstick for a network: a clipped linear law behind the same guard, in floats on the host."""
+    law = controller.linear_law or resting_law(controller.problem)
+    network = Network(linear=law, aims_at_goal=bool(controller.linear_law))
+    return make_code(replace(controller, network=network, yardstick=None), choose_delivery("host"))
 
 
 @contextmanager

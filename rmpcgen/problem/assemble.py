@@ -1,19 +1,21 @@
 """From a spec to the scaled, augmented, polytopic problem."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from rmpcgen.errors import InputError
 from rmpcgen.problem.between import enclose_between
 from rmpcgen.problem.enclosure import enclose
 from rmpcgen.problem.family import Family, read_family
-from rmpcgen.problem.limits import Span, deviations, read_limits, read_region, scaled_limits
+from rmpcgen.problem.limits import Span, deviations, read_limits, scaled_limits
+from rmpcgen.problem.loads import estimated_loads
 from rmpcgen.problem.modes import typical_move
-from rmpcgen.problem.operating_point import read_operating_point
-from rmpcgen.problem.record import EXTENT, Between, Choices, Frame, Limits, Problem, Tracking
-from rmpcgen.problem.setpoints import as_chosen, reach, read_tracking, with_drift, with_integrator, within_rooms
+from rmpcgen.problem.operating_point import about_rest, read_operating_point
+from rmpcgen.problem.record import EXTENT, Between, Choices, Frame, Limits, Problem
+from rmpcgen.problem.region import read_region, within_reach
+from rmpcgen.problem.setpoints import as_chosen, reach, read_tracking, with_drift
 from rmpcgen.records import Array
 from rmpcgen.spec import Spec, arrays
 from rmpcgen.spec.schema import MAX_DISTURBANCES
@@ -43,7 +45,7 @@ def _disturbance(spec: Spec, family: Family) -> tuple[Array, Array, Array]:
     if E.ndim != 2 or len(E) != n or E.shape[1] > MAX_DISTURBANCES:
         rule = f"one row for each state, {n} in all, and at most {MAX_DISTURBANCES} columns"
         raise InputError(f"disturbance.E is {arrays.size(E.shape)}: it needs {rule}.")
-    count = E.shape[1] + family.corners.shape[2] - n - family.m
+    count = E.shape[1] + family.corners.shape[2] - n - family.m - (spec.plant.c is not None)
     low, high = arrays.bounds("disturbance.w", given.w_min, given.w_max, np.zeros(count), "column of E")
     if not np.isfinite(high - low).all():
         raise InputError(f"disturbance.w_max is {given.w_max}: the disturbance needs a finite range.")
@@ -62,7 +64,9 @@ def _require_resolved(names: tuple[str, ...], n: int, origin: Array, scale: Arra
             )
 
 
-def _frame(spec: Spec, names: tuple[str, ...], origin: Array, scale: Array, limits: dict[str, Span]) -> Frame:
+def _frame(
+    spec: Spec, names: tuple[str, ...], origin: Array, scale: Array, limits: dict[str, Span], weighs_change: bool
+) -> Frame:
     n, u, du = len(limits["x"].rows), limits["u"], limits["du"]
     _require_resolved(names, n, origin, scale)
     return Frame(
@@ -70,7 +74,7 @@ def _frame(spec: Spec, names: tuple[str, ...], origin: Array, scale: Array, limi
         inputs=names[n:],
         dt=spec.plant.dt,
         delay=spec.plant.delay,
-        remembers=bool(spec.plant.delay or np.isfinite([du.low, du.high]).any()),
+        remembers=bool(spec.plant.delay or weighs_change or np.isfinite([du.low, du.high]).any()),
         origin=origin,
         scale=scale,
         u_min=u.low,
@@ -137,43 +141,72 @@ def _between(family: Family, frame: Frame, states: Limits, factors: Array, choic
     )
 
 
-def assemble(spec: Spec, choices: Choices | None = None) -> Problem:
-    """With `choices`, those of an earlier assembly are kept. All that the proof rests on is still derived anew."""
+def _weights(spec: Spec, n: int, m: int) -> tuple[Array, Array, Array]:
+    given = spec.cost
+    Q, R = arrays.weight("cost.Q", given.Q, n, "state"), arrays.weight("cost.R", given.R, m, "input")
+    dR = arrays.weight("cost.dR", 0 if given.dR is None else given.dR, m, "input")
+    if not Q.any():
+        raise InputError(f"cost.Q is {given.Q}: it must not be zero.")
+    if not arrays.is_definite(R + dR):
+        raise InputError(f"cost.R is {given.R}: it must be positive definite, alone or added to cost.dR.")
+    return Q, R, dR
+
+
+def _scales(
+    family: Family, names: tuple[str, ...], origin: Array, region: Span, inputs: Span, Q: Array, R: Array
+) -> tuple[Array, Array, int]:
+    """For the states and inputs. Also the typical move, and the samples in which the middle plant's LQR settles."""
+    n, m = family.n, family.m
+    x_scale = _power_of_two(np.maximum(region.high - origin[:n], origin[:n] - region.low))
+    middle = family.sample(family.nominal()) / x_scale[:, None]
+    move, settling = typical_move(
+        middle[:, :n] * x_scale, middle[:, n : n + m], Q * np.outer(x_scale, x_scale), R, names[:n], names[n:]
+    )
+    u_scale = _power_of_two(np.minimum(move, np.maximum(inputs.high - origin[n:], origin[n:] - inputs.low)))
+    return np.concatenate([x_scale, u_scale]), move, settling
+
+
+def assemble(spec: Spec, choices: Choices | None = None, at: Mapping[str, float] | None = None) -> Problem:
+    """With `choices`, those of an earlier assembly are kept. All that the proof rests on is still derived anew.
+
+    `at` fixes ranged parameters at these values. The origin and the setpoints' rests stay those of the whole family.
+    """
     family = read_family(spec)
     n, m = family.n, family.m
     names = _names("plant.states", spec.plant.states, "x", n) + _names("plant.inputs", spec.plant.inputs, "u", m)
-    origin = read_operating_point(spec, family, names[:n])
-    x0, u0 = origin[:n], origin[n:]
-    Q = arrays.weight("cost.Q", spec.cost.Q, n, "state", definite=False)
-    R = arrays.weight("cost.R", spec.cost.R, m, "input", definite=True)
-    limits = read_limits(spec, origin, n)
-    region = read_region(spec, origin, limits["x"])
+    stated = read_operating_point(spec, family, names[:n])
     E, w_min, w_max = _disturbance(spec, family)
+    family, origin = about_rest(spec, family, stated)
+    if has_constant := E.shape[1] + family.corners.shape[2] - n - m > len(w_max):
+        w_min, w_max = np.append(w_min, 1), np.append(w_max, 1)
+    x0 = origin[:n]
+    Q, R, dR = _weights(spec, n, m)
+    limits = read_limits(spec, stated, origin, n)
+    region = read_region(spec, stated, origin, limits["x"])
     sensor = arrays.vector("sensor.x_error", spec.sensor.x_error, n, "state")
     if (sensor < 0).any():
         raise InputError(f"sensor.x_error is {spec.sensor.x_error}: a bound on an error cannot be negative.")
 
-    x_scale = choices.scale[:n] if choices else _power_of_two(np.maximum(region.high - x0, x0 - region.low))
-    Q = Q * np.outer(x_scale, x_scale)
-    middle = family.sample(family.nominal()) / x_scale[:, None]
-    move = typical_move(middle[:, :n] * x_scale, middle[:, n : n + m], Q, R, names[:n], names[n:])
-    u_scale = _power_of_two(np.minimum(move, np.maximum(limits["u"].high - u0, u0 - limits["u"].low)))
-    scale = choices.scale if choices else np.concatenate([x_scale, u_scale])
-    frame = _frame(spec, names, origin, scale, limits)
+    middle = family.sample(family.nominal())[:, : n + m]
+    scale, move, settling = _scales(family, names, origin, region, limits["u"], Q, R + dR)
+    if region is limits["x"]:
+        spans = [limits[key] for key in ("x", "psi", "u")]
+        region = within_reach(region, spans, origin, middle * scale / scale[:n, None], scale, settling)
+        scale, move, _ = _scales(family, names, origin, region, limits["u"], Q, R + dR)
+    scale = choices.scale if choices else scale
+    x_scale, frame = scale[:n], _frame(spec, names, origin, scale, limits, bool(dR.any()))
     nz = frame.nz
-    Q = block_diag(Q, np.zeros((nz - n, nz - n)))
-    R = R * np.outer(scale[n:], scale[n:])
 
     w_size = np.maximum(-w_min, w_max)
-    columns = [scale, w_size[E.shape[1] :]]
-    tracking = read_tracking(spec.tracking, family, origin, scale) if spec.tracking else None
+    columns, factors = [scale, w_size[E.shape[1] :]], np.ones(len(w_max))
+    tracking = read_tracking(spec.tracking, family, stated, scale) if spec.tracking else None
     if tracking:
         tracking = as_chosen(tracking, choices, scale) if choices else tracking
-        family = with_drift(family, tracking)
-        # The drift is enclosed for setpoints of this size, which is never zero, and scaled to their reach below.
-        columns.append(np.abs([tracking.r_min - tracking.r0, tracking.r_max - tracking.r0]).max(0))
-        columns[-1] += (columns[-1] == 0) * (np.abs(tracking.C) @ x_scale)
-    family = family.scaled(x_scale, np.concatenate(columns))
+        family, farthest = with_drift(family, tracking), np.abs(reach(tracking)).max(0)
+        # The drift is enclosed for the farthest setpoints. Where those are the operating point, it is then left out.
+        columns.append(farthest + (farthest == 0) * (np.abs(tracking.C) @ x_scale))
+        factors = np.concatenate([factors, farthest > 0])
+    family = family.fixed(at or {}).scaled(x_scale, np.concatenate(columns))
     enclosure = enclose(family, choices.vertices if choices else None)
     AB = _augment(frame, enclosure.vertices[:, :, : n + m], 1)
     A, B = AB[:, :, :nz], AB[:, :, nz:]
@@ -181,40 +214,38 @@ def assemble(spec: Spec, choices: Choices | None = None) -> Problem:
     D = np.pad(np.concatenate([added, enclosure.vertices[:, :, n + m :]], axis=2), ((0, 0), (0, nz - n), (0, 0)))
     noise = np.pad(enclosure.remainder[:, n + m :], ((0, nz - n), (0, 0)))
 
-    def factors(reached: Tracking) -> Array:
-        return np.concatenate([np.ones(len(w_max)), np.abs(reach(reached)).max(0) / columns[-1]])
-
-    if spec.tracking and tracking:
-        if spec.tracking.integral and not choices:
-            spans = [limits[key] for key in ("u", "x", "psi")]
-            rooms = np.abs(np.hstack([deviations(span, replace(frame, tracking=tracking)) for span in spans])).min(0)
-            tracking = with_integrator(tracking, A, B, D * factors(tracking), Q, R, scale)
-            tracking = within_rooms(tracking, np.vstack([span.rows for span in spans]), rooms)
-        D, noise = D * factors(tracking), noise * factors(tracking)[E.shape[1] :]
+    D, noise = D * factors, noise * factors[E.shape[1] :]
     frame = _with_finite_clip(replace(frame, tracking=tracking), "u" in spec.limits.soft)
-
     remainder = _augment(frame, enclosure.remainder[:, : n + m], 0)
     sensor = np.pad(sensor / x_scale, (0, nz - n))
     moves, states = _scaled_limits(spec, frame, limits)
     inputs = np.array(deviations(limits["u"], frame))
     previous = np.minimum(np.abs(inputs).min(0), move)
-    return Problem(
+    problem = Problem(
         frame=frame,
         A=A,
         B=B,
+        middle=_augment(frame, middle * scale / x_scale[:, None], 1),
         D=D,
         w_min=w_min / (w_size + (w_size == 0)),
         w_max=w_max / (w_size + (w_size == 0)),
         remainder=remainder,
         noise=noise.sum(1),
         sensor=sensor,
-        Q=Q,
-        R=R,
+        Q=np.pad(Q * np.outer(x_scale, x_scale), (0, nz - n)),
+        R=R * np.outer(scale[n:], scale[n:]),
+        dR=dR * np.outer(scale[n:], scale[n:]),
+        coordinates=spec.plant.coordinates or "deviations",
+        has_constant=has_constant,
         moves=moves,
         states=states,
-        between=_between(family, frame, states, factors(tracking) if tracking else np.ones(len(w_max)), choices),
+        between=_between(family, frame, states, factors, choices),
         region_min=(np.concatenate([region.low - x0, -previous]) / scale)[:nz],
         region_max=(np.concatenate([region.high - x0, previous]) / scale)[:nz],
         enclosure=enclosure.method,
         vertices=enclosure.vertices if enclosure.chosen else None,
     )
+    if tracking and spec.tracking and spec.tracking.integral:
+        loads = estimated_loads(problem, choices.load_gain if choices else None)
+        problem = replace(problem, frame=replace(frame, tracking=replace(tracking, loads=loads)))
+    return problem

@@ -72,20 +72,32 @@ def listed(values: Array, digits: int = 6) -> str:
 def _setpoints(frame: Frame) -> list[str]:
     if not (tracking := frame.tracking):
         return []
-    integrator = f" The integrator removes an offset of up to {listed(tracking.headroom, 3)}, and no more."
-    span = f"Setpoints lie from {listed(tracking.r_min)} to {listed(tracking.r_max)}."
-    return [span + integrator * bool(tracking.headroom.any())]
+    return [f"Setpoints lie from {listed(tracking.r_min)} to {listed(tracking.r_max)}."]
+
+
+def _model(problem: Problem) -> str:
+    frame = problem.frame
+    point = f"x0 = {listed(frame.origin[: frame.nx])}, u0 = {listed(frame.origin[frame.nx :])}"
+    if not problem.has_constant:
+        return (
+            "The plant is exactly x+ - x0 = A (x - x0) + B (u - u0) + E w, so the operating point is an equilibrium of "
+            f"every plant: {point}."
+        )
+    acted_on = "x and u" if problem.coordinates == "absolute" else "their distance from the spec's operating point"
+    return (
+        f"The plant is exactly x+ = A x + B u + c + E w, in {acted_on}, so each plant has its own equilibrium. "
+        f"Distances are from the middle plant's: {point}."
+    )
 
 
 def assumptions(problem: Problem) -> list[str]:
     frame, nx = problem.frame, problem.frame.nx
     error = problem.sensor[:nx] * frame.scale[:nx]
     return [
-        "The plant is exactly x+ - x0 = A (x - x0) + B (u - u0) + E w, so the operating point is an equilibrium of "
-        f"every plant: x0 = {listed(frame.origin[:nx])}, u0 = {listed(frame.origin[nx:])}.",
+        _model(problem),
         "The plant is constant within each sample, and may change between any two.",
         "The disturbance w stays in its stated box, and is constant within each sample."
-        if len(problem.w_max)
+        if len(problem.w_max) > problem.has_constant
         else "There is no disturbance.",
         ("Each move is applied one sample late" if frame.delay else "Each move is applied at once, with no delay")
         + (f"; a sample is {frame.dt:g} s." if frame.dt else "."),

@@ -36,9 +36,10 @@ class Bounded:
 
 @dataclass(frozen=True)
 class Dynamics:
-    """z+ = M_g y + D_g w + e,  for a blend g of the vertices, |w| <= 1 and |e| <= remainder @ |y| + noise."""
+    """z+ = M_g y + bias_g + D_g w + e,  for a blend g of the vertices, |w| <= 1 and |e| <= remainder @ |y| + noise."""
 
     M: Array
+    bias: Array  # the middle of the disturbance, and how fast each plant leaves the operating point
     D: Array
     remainder: Array
     noise: Array
@@ -46,6 +47,13 @@ class Dynamics:
     setpoints: Array  # the least v, and the greatest
     rest: Array  # how the scaled equilibrium moves with v: rows for z, and then for u
     limits: Bounded
+
+    @property
+    def pushes(self) -> Array:
+        """For each vertex, columns whose sums with weights from -1 to 1 hold all that moves the state off a rest."""
+        drift = self.M[:, :, self.n : self.d]
+        centre = self.bias + drift @ self.setpoints.mean(0)
+        return np.concatenate([self.D, drift * np.ptp(self.setpoints, axis=0) / 2, centre[:, :, None]], axis=2)
 
     @property
     def n(self) -> int:
@@ -64,6 +72,9 @@ class Dynamics:
 class _Restating:
     def __init__(self, problem: Problem) -> None:
         frame, self.n, self.loads = problem.frame, problem.n, len(problem.w_max)
+        self.centre, self.radius = (problem.w_max + problem.w_min) / 2, (problem.w_max - problem.w_min) / 2
+        # The operating point's column is a sum that cancels, so its doubles are off in proportion to its terms.
+        self.cancelled = _DOUBLES * problem.has_constant * np.abs(frame.origin / frame.scale).sum()
         self.ends, self.rest = np.zeros((2, 0)), np.zeros((problem.n + problem.m, 0))
         if tracking := frame.tracking:
             self.ends = np.array(reach(tracking)) / setpoint_scale(tracking)
@@ -77,13 +88,22 @@ class _Restating:
             [on_z_and_u[..., : self.n], drift / np.maximum(farthest, 1e-300), on_z_and_u[..., self.n :]], -1
         )
 
+    def split(self, on_z_and_u: Array, D: Array) -> tuple[Array, Array, Array]:
+        """The constant part of D w, the columns of the part that varies, and what doubles may add to them."""
+        loads = D[..., : self.loads]
+        rounding = _DOUBLES * np.abs(loads) @ np.abs(self.centre) + self.cancelled * np.abs(on_z_and_u).max(
+            -1, initial=0
+        )
+        return loads @ self.centre, (loads * self.radius)[..., self.radius > 0], rounding
+
     def bounded(self, limits: Limits, which: Array, AB: Array, D: Array, remainder: Array, noise: Array) -> list[Array]:
         """Row i is of limit which[i]. `Limits` has the room at the worst setpoint; this gives each setpoint its own."""
         slope = limits.rows[which] @ self.rest[: limits.rows.shape[1]]
         rows, moved = self.on_y(AB, D), slope * self.ends[:, None]
         rows[:, self.n : self.n + slope.shape[1]] += slope
         low, high = limits.low[which] + moved.min(0).sum(1), limits.high[which] + moved.max(0).sum(1)
-        return [rows, D[:, : self.loads], self.on_y(remainder), noise, low, high, limits.soft[which]]
+        bias, varying, rounding = self.split(AB, D)
+        return [rows, varying, self.on_y(remainder), noise + rounding, low - bias, high - bias, limits.soft[which]]
 
 
 def _limits(problem: Problem, restating: _Restating) -> Bounded:
@@ -116,11 +136,13 @@ def _limits(problem: Problem, restating: _Restating) -> Bounded:
 def dynamics_of(problem: Problem) -> Dynamics:
     restating = _Restating(problem)
     M = restating.on_y(problem.AB, problem.D)
+    bias, varying, rounding = restating.split(problem.AB, problem.D)
     return Dynamics(
         M=M,
-        D=problem.D[:, :, : restating.loads],
+        bias=bias,
+        D=varying,
         remainder=restating.on_y(problem.remainder) + _DOUBLES * np.abs(M).max((0, 2))[:, None],
-        noise=problem.noise,
+        noise=problem.noise + rounding.max(0),
         sensor=problem.sensor,
         setpoints=restating.ends + np.array([[-_THINNEST], [_THINNEST]]),
         rest=restating.rest,

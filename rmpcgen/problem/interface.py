@@ -10,6 +10,7 @@ from rmpcgen.problem.setpoints import reach, setpoint_scale
 from rmpcgen.records import Array
 
 EPS = 2.0**-24  # the relative rounding error of binary32
+LOAD_SCALE = 2.0**-7  # of its state's: a load moves the state little in one sample, and must be resolved finely
 SIGNAL_BITS = 30  # fixed-point results saturate here, so that the sum of two fits in 32 bits
 
 
@@ -63,6 +64,21 @@ FLOAT = Arithmetic()
 
 
 @dataclass(frozen=True)
+class Aim:
+    """What the proposer aims at: a setpoint, and then any estimated load. They are NAME_net's last inputs.
+
+    The rest that they stand for is the origin + shift @ (their value - centre). None of this is in the proof.
+    """
+
+    unit: Array
+    scale: Array
+    centre: Array
+    low: Array  # about the centre
+    high: Array
+    shift: Array
+
+
+@dataclass(frozen=True)
 class Interface:
     """Values are in the units that the arithmetic works in: physical ones for floats, physical / scale for integers.
 
@@ -84,6 +100,7 @@ class Interface:
     u_high: Array
     du_low: Array  # empty without a rate limit
     du_high: Array
+    aim: Aim
 
     @property
     def nz(self) -> int:
@@ -93,6 +110,25 @@ class Interface:
         """The emitted clip to the hard rate and input limits, in working units."""
         rated = u.clip(previous + self.du_low, previous + self.du_high) if len(self.du_low) else u
         return np.asarray(rated.clip(self.u_low, self.u_high))
+
+
+def _aim(frame: Frame, number: Arithmetic, unit: Array) -> Aim:
+    tracking, loads = frame.tracking, frame.loads
+    if not tracking:
+        return Aim(none := np.zeros(0), none, none, none, none, np.zeros((len(unit), 0)))
+    scale, centre, (low, high), shift = setpoint_scale(tracking), tracking.r0, reach(tracking), tracking.shift
+    if loads:
+        scale, centre = np.append(scale, LOAD_SCALE * frame.scale[: frame.nx]), np.append(centre, 0 * loads.most)
+        low, high, shift = np.append(low, -loads.most), np.append(high, loads.most), np.hstack([shift, loads.shift])
+    own = scale if number.fixed else np.ones_like(scale)
+    return Aim(
+        unit=own,
+        scale=scale / own,
+        centre=number.signal(centre / own),
+        low=number.signal(low / own, 1),
+        high=number.signal(high / own, -1),
+        shift=number.coefficients(frame.on_z_and_u(shift) * own / unit[:, None]),
+    )
 
 
 def make_interface(frame: Frame, fixed: bool = False) -> Interface:
@@ -142,4 +178,5 @@ def make_interface(frame: Frame, fixed: bool = False) -> Interface:
         u_high=bound(frame.u_max, -1),
         du_low=du_low[rated],
         du_high=du_high[rated],
+        aim=_aim(frame, arithmetic, unit),
     )

@@ -11,8 +11,6 @@ from rmpcgen.records import Array
 from rmpcgen.spec import Spec, arrays
 from rmpcgen.spec.schema import MAX_LIMITS
 
-_MEANT_AS_NONE = 1e8  # people write this for "no limit"; it is kept as a limit, but is no region to cover
-
 
 @dataclass(frozen=True)
 class Span:
@@ -24,9 +22,10 @@ class Span:
     high: Array
 
 
-def _span(key: str, low: object, high: object, rows: Array, origin: Array, each: str) -> Span:
+def read_span(key: str, low: object, high: object, rows: Array, stated: Array, origin: Array, each: str) -> Span:
+    """`stated` is the spec's operating point, and `origin` the rest that it stands for."""
     centre = rows @ origin
-    bottom, top = arrays.bounds(key, low, high, centre, each)
+    bottom, top = arrays.bounds(key, low, high, rows @ stated, each)
     for i in np.flatnonzero((centre <= bottom) | (centre >= top)):
         side, value = ("min", bottom[i]) if centre[i] <= bottom[i] else ("max", top[i])
         raise InputError(
@@ -36,7 +35,7 @@ def _span(key: str, low: object, high: object, rows: Array, origin: Array, each:
     return Span(key, rows, bottom, top)
 
 
-def read_limits(spec: Spec, origin: Array, n: int) -> dict[str, Span]:
+def read_limits(spec: Spec, stated: Array, origin: Array, n: int) -> dict[str, Span]:
     given, unit, m = spec.limits, np.eye(len(origin)), len(origin) - n
     bounded = given.psi_max is not None or given.psi_min is not None
     if (given.Psi is not None) != bounded:
@@ -45,22 +44,13 @@ def read_limits(spec: Spec, origin: Array, n: int) -> dict[str, Span]:
     if len(Psi) > MAX_LIMITS:
         raise InputError(f"limits.Psi has {len(Psi)} rows: the limit is {MAX_LIMITS}. Keep those that can bind.")
     return {
-        "x": _span("limits.x", given.x_min, given.x_max, unit[:n], origin, "state"),
-        "psi": _span("limits.psi", given.psi_min, given.psi_max, Psi @ unit[:n], origin, "row of limits.Psi"),
-        "u": _span("limits.u", given.u_min, given.u_max, unit[n:], origin, "input"),
-        "du": _span("limits.du", given.du_min, given.du_max, np.zeros((m, n + m)), origin, "input"),
+        "x": read_span("limits.x", given.x_min, given.x_max, unit[:n], stated, origin, "state"),
+        "psi": read_span(
+            "limits.psi", given.psi_min, given.psi_max, Psi @ unit[:n], stated, origin, "row of limits.Psi"
+        ),
+        "u": read_span("limits.u", given.u_min, given.u_max, unit[n:], stated, origin, "input"),
+        "du": read_span("limits.du", given.du_min, given.du_max, np.zeros((m, n + m)), stated, origin, "input"),
     }
-
-
-def read_region(spec: Spec, origin: Array, states: Span) -> Span:
-    if spec.region.x_max is None and spec.region.x_min is None:
-        if np.abs([states.low, states.high]).max() >= _MEANT_AS_NONE:
-            raise InputError("region.x_max is missing, and not every state has a limit: give the states to cover.")
-        return states
-    region = _span("region.x", spec.region.x_min, spec.region.x_max, states.rows, origin, "state")
-    if not np.isfinite(region.high - region.low).all():
-        raise InputError(f"region.x_max is {spec.region.x_max}: the region must be finite in every state.")
-    return region
 
 
 def deviations(span: Span, frame: Frame) -> tuple[Array, Array]:

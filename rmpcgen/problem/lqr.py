@@ -1,27 +1,71 @@
 """The LQR of one plant: the yardstick for scales and a baseline for costs."""
 
+from collections.abc import Iterable
+from contextlib import suppress
+
 import numpy as np
-from scipy.linalg import null_space, solve_discrete_are
+from scipy.linalg import null_space, solve_discrete_are, solve_discrete_lyapunov
 
 from rmpcgen.problem.record import Problem
 from rmpcgen.records import Array
 
+_EFFORTS = 1, 3, 10, 30, 100, 1e3, 1e4, 0.3, 0.1, 0.01  # times the spec's weights on the input
+_MOST_VERTICES = 16  # on which a gain is judged
 
-def lqr(A: Array, B: Array, Q: Array, R: Array) -> tuple[Array, Array]:
-    """The cost matrix P and the gain K of u = K x. Raises LinAlgError when no gain is stabilising."""
-    size = np.trace(Q)
+
+def lqr(A: Array, B: Array, weights: Array) -> tuple[Array, Array]:
+    """The cost matrix P and the gain K of u = K x, for weights on (x, u).
+
+    Raises LinAlgError when no gain is stabilising.
+    """
+    n = len(A)
+    Q, S, R, size = weights[:n, :n], weights[:n, n:], weights[n:, n:], np.trace(weights[:n, :n])
     try:
-        P = size * solve_discrete_are(A, B, Q / size, R / size)
+        P = size * solve_discrete_are(A, B, Q / size, R / size, s=S / size if S.any() else None)
     except ValueError as error:
         raise np.linalg.LinAlgError(str(error)) from error
-    K = -np.linalg.solve(R + B.T @ P @ B, B.T @ P @ A)
+    K = -np.linalg.solve(R + B.T @ P @ B, B.T @ P @ A + S.T)
     if np.abs(np.linalg.eigvals(A + B @ K)).max() > 1 - 1e-8:
         raise np.linalg.LinAlgError("the loop is not stable")
     return P, K
 
 
 def nominal_lqr(problem: Problem) -> tuple[Array, Array]:
-    return lqr(problem.A.mean(0), problem.B.mean(0), problem.Q, problem.R)
+    return lqr(problem.A.mean(0), problem.B.mean(0), problem.weights())
+
+
+def stabilising_gains(A: Array, B: Array, weights: Iterable[Array]) -> list[Array]:
+    """The LQR gain for each of these weights that has one."""
+    gains = []
+    for each in weights:
+        with suppress(np.linalg.LinAlgError):
+            gains.append(lqr(A, B, each)[1])
+    return gains
+
+
+def middle_gains(problem: Problem) -> list[Array]:
+    """The middle plant's LQR for the spec's weights, and then gentler and brisker ones."""
+    A, B = np.hsplit(problem.middle, [problem.n])
+    return stabilising_gains(A, B, map(problem.weights, _EFFORTS)) or [nominal_lqr(problem)[1]]
+
+
+def some_vertices(problem: Problem) -> Array:
+    return np.unique(np.linspace(0, len(problem.A) - 1, _MOST_VERTICES).round().astype(int))
+
+
+def resting_gain(problem: Problem, others: Iterable[Array] = ()) -> Array:
+    """Of `middle_gains` and any others, the cheapest where no limit binds, over the constant plants that it holds."""
+    spread = np.linalg.pinv(nominal_lqr(problem)[0])
+
+    def judged(K: Array) -> tuple[int, float]:
+        closing = np.vstack([np.eye(problem.n), K])
+        loops = problem.AB[some_vertices(problem)] @ closing
+        stable = [each for each in loops if np.abs(np.linalg.eigvals(each)).max() < 1 - 1e-7]
+        stage = closing.T @ problem.weights() @ closing
+        costs = [np.trace(spread @ solve_discrete_lyapunov(each.T, stage, method="bilinear")) for each in stable]
+        return -len(stable), float(np.sum(costs))
+
+    return min([*middle_gains(problem), *others], key=judged)
 
 
 def nominal_rate(problem: Problem) -> float:

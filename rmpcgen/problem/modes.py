@@ -1,6 +1,7 @@
 """The middle plant's modes: each that does not decay by itself must be moved by an input, and seen by the cost."""
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from rmpcgen.errors import CheckError, InputError
 from rmpcgen.problem.lqr import lqr, unobserved
@@ -21,7 +22,7 @@ def _unseen_mode(A: Array, Q: Array) -> Array | None:
 
 def _require_stabilisable(A: Array, B: Array, states: tuple[str, ...]) -> None:
     try:
-        lqr(A, B, np.eye(len(A)), np.eye(B.shape[1]))
+        lqr(A, B, np.eye(sum(B.shape)))
     except np.linalg.LinAlgError as error:
         # By the Popov-Belevitch-Hautus test, it is the mode whose left eigenvector B reaches least.
         values = np.linalg.eigvals(A)
@@ -45,10 +46,13 @@ def _require_detectable(A: Array, Q: Array, states: tuple[str, ...]) -> None:
         raise InputError(f"cost.Q puts no weight on {named}, which does not decay by itself: give it a weight.")
 
 
-def typical_move(A: Array, B: Array, Q: Array, R: Array, states: tuple[str, ...], inputs: tuple[str, ...]) -> Array:
+def typical_move(
+    A: Array, B: Array, Q: Array, R: Array, states: tuple[str, ...], inputs: tuple[str, ...]
+) -> tuple[Array, int]:
     """The size of input that the region calls for: LQR's move, or the one that crosses the region in a step.
 
-    The matrices are those of the middle plant, with the states in units of the region.
+    Also the samples in which that LQR settles. The matrices are those of the middle plant, with the states in units of
+    the region.
     """
     if not B.any(0).all():
         j = B.any(0).argmin()
@@ -58,9 +62,10 @@ def typical_move(A: Array, B: Array, Q: Array, R: Array, states: tuple[str, ...]
     _require_stabilisable(A, B, states)
     _require_detectable(A, Q, states)
     try:
-        K = lqr(A, B, Q, R)[1]
+        K = lqr(A, B, block_diag(Q, R))[1]
     except np.linalg.LinAlgError as error:
         raise InputError(
             "cost.Q is so light beside cost.R that the best loop takes over 1e8 samples to settle, or never does."
         ) from error
-    return np.asarray(crossing * np.maximum(1, np.abs(K).sum(1)))
+    slowest = np.abs(np.linalg.eigvals(A + B @ K)).max()
+    return crossing * np.maximum(1, np.abs(K).sum(1)), int(max(5 / (1 - slowest), 30))

@@ -1,9 +1,12 @@
-"""The operating point, and whether the spec must say how its matrices are to be read about it."""
+"""The operating point: how the matrices are to be read about it, and how fast each plant leaves it."""
+
+from dataclasses import replace
 
 import numpy as np
 
 from rmpcgen.errors import InputError
 from rmpcgen.problem.family import Family
+from rmpcgen.problem.setpoints import rest_changes
 from rmpcgen.records import Array
 from rmpcgen.spec import Spec, arrays
 
@@ -11,44 +14,78 @@ _DRAWS = 64  # parameter values from inside the ranges, since an entry such as c
 _AGREE = 1e-9  # of the terms' magnitudes: a spread under this is rounding
 
 
-def _as_disturbance(spec: Spec) -> str:
-    drift = "A x0 + B u0" if spec.plant.time == "continuous" else "A x0 + B u0 - x0"
-    return f'write coordinates = "deviations", and add {drift} as a column of disturbance.Ec, with w_max = 1'
-
-
-def _require_agreement(spec: Spec, family: Family, origin: Array, states: tuple[str, ...]) -> None:
+def _require_one_reading(spec: Spec, family: Family, stated: Array, states: tuple[str, ...]) -> None:
     """Where A x0 + B u0 is the same for every plant, one constant term makes the operating point a rest of them all.
 
     Where it is not, matrices that act on x and u give each plant its own rest, and matrices that act on deviations give
-    them a common one. Only the user knows which is meant.
+    them a common one. Only the user knows which is meant. Likewise where the spec has a constant term of its own.
     """
     values = np.random.default_rng(0).uniform(family.box[:, 0], family.box[:, 1], (_DRAWS, len(family.box)))
-    terms = family.unsampled(np.vstack([values, *family.box.T]))[..., : len(origin)] * origin
-    sums = terms.sum(-1).reshape(-1, family.n)
-    disagree = np.ptp(sums, axis=0) > _AGREE * np.abs(terms).sum(-1).max((0, 1))
-    if disagree.any():
-        rows = ", ".join(name for name, differs in zip(states, disagree, strict=True) if differs)
-        raise InputError(
-            f"plant.coordinates is missing, and the plants disagree about A x0 + B u0 in the row of {rows}. "
-            "So it matters what A and B act on:\n"
-            '- "deviations": on x - x0 and u - u0. The operating point is then a rest of every plant, as when each was '
-            'linearised about it. If that is true of your machine, write coordinates = "deviations" in [plant].\n'
-            '- "absolute": on x and u, as physics is written. Each plant then has its own rest, and no one input holds '
-            f"them all at x0. This version cannot read that form: {_as_disturbance(spec)}."
-        )
+    terms = family.rates(family.unsampled(np.vstack([values, *family.box.T]))) * stated
+    sums, rounding = terms.sum(-1).reshape(-1, family.n), _AGREE * np.abs(terms).sum(-1).max((0, 1))
+    causes = {"the plants disagree about A x0 + B u0": np.ptp(sums, axis=0) > rounding}
+    if spec.plant.c is not None:
+        causes["there is a plant.c, while A x0 + B u0 alone moves the state"] = np.abs(sums).max(0) > rounding
+    for cause, rows in causes.items():
+        if rows.any():
+            named = ", ".join(name for name, differs in zip(states, rows, strict=True) if differs)
+            raise InputError(
+                f"plant.coordinates is missing, and {cause} in the row of {named}. So it matters what A and B act on. "
+                "Write one of these in [plant]:\n"
+                '- coordinates = "absolute": on x and u, as physics is written. Each plant then has its own rest.\n'
+                '- coordinates = "deviations": on x - x0 and u - u0, as when each plant was linearised about them.'
+            )
 
 
 def read_operating_point(spec: Spec, family: Family, states: tuple[str, ...]) -> Array:
-    """The states x0, then the inputs u0."""
+    """The states x0, then the inputs u0, as the spec states them."""
     point = spec.operating_point
     x0 = arrays.vector("operating_point.x", 0 if point.x is None else point.x, family.n, "state")
     u0 = arrays.vector("operating_point.u", 0 if point.u is None else point.u, family.m, "input")
-    origin = np.concatenate([x0, u0])
-    if spec.plant.coordinates == "absolute":
-        raise InputError(
-            f'plant.coordinates is "absolute", which this version cannot read. The same plant can be stated about its '
-            f"operating point: {_as_disturbance(spec)}."
-        )
-    if spec.plant.coordinates is None and origin.any():
-        _require_agreement(spec, family, origin, states)
-    return origin
+    stated = np.concatenate([x0, u0])
+    if spec.plant.coordinates is None and stated.any():
+        _require_one_reading(spec, family, stated, states)
+    return stated
+
+
+def _moved(family: Family, change: Array) -> Family:
+    """The last column is the plant's rate at some point. This gives it at a point so much farther."""
+    corners = family.corners.copy()
+    corners[:, :, -1] += family.rates(corners) @ change
+    return replace(family, corners=corners)
+
+
+def _to_rest(spec: Spec, family: Family) -> Array:
+    """From the stated point to the middle plant's rest with the same tracked outputs.
+
+    With no setpoints the state stays as it was stated, and takes the input of the rest that is nearest to it.
+    """
+    n, nominal = family.n, family.nominal()
+    rates = family.rates(nominal)
+    size = 1 / (np.abs(rates / (np.abs(rates).max(1, keepdims=True) + 1e-300)).max(0) + 1e-9)
+    if spec.tracking:
+        C = arrays.rows("tracking.C", spec.tracking.C, n)
+        change = rest_changes(rates, C, size, np.concatenate([-nominal[:, -1], np.zeros(len(C))])[:, None])[0]
+        return np.asarray(change[:, 0])
+    size[n:] *= 1e6  # so that the least change moves the inputs wherever that will do
+    change = rest_changes(rates, np.zeros((0, n)), size, -nominal[:, -1:])[0]
+    return np.concatenate([np.zeros(n), change[n:, 0]])
+
+
+def about_rest(spec: Spec, family: Family, stated: Array) -> tuple[Family, Array]:
+    """The point that all deviations are taken from, and the family about it.
+
+    Unless that point is a rest of every plant by definition, the family ends in a constant column: each plant's rate
+    there. The proof pays for that column, so the point need not be an exact rest.
+    """
+    is_absolute = spec.plant.coordinates == "absolute" and stated.any()
+    if spec.plant.c is None:
+        if not is_absolute:
+            return family, stated
+        family = replace(family, corners=np.pad(family.corners, ((0, 0), (0, 0), (0, 1))))
+    if is_absolute:
+        family = _moved(family, stated)
+    if spec.plant.c is None and not spec.tracking:
+        return family, stated
+    change = _to_rest(spec, family)
+    return _moved(family, change), stated + change

@@ -1,16 +1,26 @@
 """The one problem that every later stage works on.
 
-Its state z is the scaled deviation of the measured state from the applied setpoint's equilibrium. With a delay or a
-rate limit, the previous input follows it. Its input u is a scaled deviation too. Scales are powers of two.
+Its state z is the scaled deviation of the measured state from the applied setpoint's equilibrium. With a delay, a rate
+limit or a weight on the change of input, the previous input follows it. Its input u is a scaled deviation too.
+Scales are powers of two.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from rmpcgen.records import Array
 
 EXTENT = 250.0  # no certified state or input has a scaled entry beyond this
+
+
+def stage_weights(Q: Array, R: Array, dR: Array) -> Array:
+    """z'Q z + u'R u + (u - previous)' dR (u - previous). Unless dR is zero, the previous input ends z."""
+    weights, m = block_diag(Q, R), len(R)
+    if dR.any():
+        weights[-2 * m :, -2 * m :] += np.kron([[1, -1], [-1, 1]], dR)
+    return np.asarray(weights)
 
 
 @dataclass(frozen=True)
@@ -26,6 +36,15 @@ class Limits:
 
 
 @dataclass(frozen=True)
+class Loads:
+    """A constant load d in  x+ = A x + B u + d  moves each setpoint's equilibrium by shift @ d, in physical units."""
+
+    shift: Array  # states, then inputs
+    most: Array  # the estimate is clamped to this size
+    gain: float  # the share of each prediction's error that the estimate takes up
+
+
+@dataclass(frozen=True)
 class Tracking:
     """The equilibrium of a setpoint r is the operating point + shift @ (r - r0), in physical units."""
 
@@ -34,8 +53,7 @@ class Tracking:
     r_min: Array
     r_max: Array
     shift: Array  # states, then inputs
-    headroom: Array  # how far the integrator may move the applied setpoint; zero without one
-    integral_gain: float
+    loads: Loads | None = None  # with tracking.integral
 
 
 @dataclass(frozen=True)
@@ -72,6 +90,15 @@ class Frame:
         return len(self.tracking.r0) if self.tracking else 0
 
     @property
+    def loads(self) -> Loads | None:
+        return self.tracking.loads if self.tracking else None
+
+    @property
+    def net_inputs(self) -> int:
+        """What NAME_net takes: the states, any previous input, any setpoint, and any estimated load."""
+        return self.nz + self.nr + bool(self.loads) * self.nx
+
+    @property
     def z_names(self) -> tuple[str, ...]:
         return (*self.states, *(f"previous {name}" for name in self.inputs))[: self.nz]
 
@@ -97,9 +124,10 @@ class Frame:
         return np.concatenate([z, np.zeros((*z.shape[:-1], self.nz - count))], axis=-1)
 
     def net_input(self, z: Array) -> Array:
-        """What NAME_net takes for z, at the operating point's setpoint."""
+        """What NAME_net takes for z, at the operating point's setpoint and with no load."""
         r0 = self.tracking.r0 if self.tracking else np.zeros(0)
-        return np.hstack([self.physical_z(z), np.tile(r0, (len(z), 1))])
+        aim = np.pad(r0, (0, self.net_inputs - self.nz - self.nr))
+        return np.hstack([self.physical_z(z), np.tile(aim, (len(z), 1))])
 
 
 @dataclass(frozen=True)
@@ -127,9 +155,8 @@ class Choices:
     scale: Array
     vertices: Array | None  # as in `Problem`
     between: tuple[Array, ...] | None  # as `Between.chosen`
-    shift: Array | None  # these three as in `Tracking`; None without setpoints
-    headroom: Array | None
-    integral_gain: float | None
+    shift: Array | None  # as in `Tracking`; None without setpoints
+    load_gain: float | None  # as `Loads.gain`; None where it is still to be chosen
 
 
 @dataclass(frozen=True)
@@ -141,7 +168,10 @@ class Problem:
     frame: Frame
     A: Array
     B: Array
-    D: Array  # the columns of the disturbance, then those by which a setpoint is off each plant's equilibrium
+    middle: Array  # [A, B] of the plant in the middle of every range
+    # The columns of the disturbance. Then any by which the operating point is off each plant's equilibrium, whose w is
+    # always one. Then those by which the farthest setpoints are off it too, which have no entry in w_min and w_max.
+    D: Array
     w_min: Array  # the disturbance's own range within |w| <= 1
     w_max: Array
     remainder: Array
@@ -149,6 +179,9 @@ class Problem:
     sensor: Array
     Q: Array
     R: Array
+    dR: Array  # on the change of input
+    coordinates: str  # "absolute" or "deviations": what the spec's matrices act on
+    has_constant: bool  # whether D has the operating point's column
     moves: Limits  # on (z, u): inputs and rates
     states: Limits  # on the true next state
     between: Between | None  # for the hard state limits of a continuous plant
@@ -174,6 +207,10 @@ class Problem:
     @property
     def AB(self) -> Array:
         return np.concatenate([self.A, self.B], axis=2)
+
+    def weights(self, effort: float = 1) -> Array:
+        """The cost of one sample, as a quadratic form on (z, u). `effort` multiplies the weights on the input."""
+        return stage_weights(self.Q, effort * self.R, effort * self.dR)
 
     def successors(self, z: Array, u: Array) -> Array:
         """For each row, the next state at each vertex."""

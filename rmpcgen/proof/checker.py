@@ -19,6 +19,7 @@ Finding = tuple[str, bool]
 def _has_its_sizes(guard: Guard, check: Conditions) -> bool:
     plant, n, m, width = check.plant, check.n, check.m, check.d + check.m
     shapes = [(guard.M, plant.M.shape), (guard.limit_rows, plant.limits.rows.shape), (guard.far, (1,))]
+    shapes += [(guard.bias, plant.bias.shape)]
     shapes += [(each, plant.limits.low.shape) for each in (guard.limit_low, guard.limit_high)]
     shapes += [(each, (width,)) for each in (guard.limit_spread, guard.miss_spread)]
     io, nr = guard.interface, check.d - n
@@ -31,8 +32,7 @@ def _has_its_sizes(guard: Guard, check: Conditions) -> bool:
         (io.du_high, (len(io.du_high) and m,)),
     ]
     if governor := guard.governor:
-        shapes += [(each, (nr,)) for each in (governor.step, governor.r_low, governor.r_high, governor.headroom)]
-        shapes += [(governor.output, (nr, n)), (governor.integral_gain, (1,))]
+        shapes += [(each, (nr,)) for each in (governor.step, governor.r_low, governor.r_high)]
         for slide, each in zip(governor.slide, guard.sets, strict=True):
             shapes.append((slide, (nr, n) if each.exact.shape.kind == "ellipsoid" else (len(each.enter), nr)))
     for each in guard.sets:
@@ -59,7 +59,17 @@ def _is_exact(guard: Guard) -> bool:
     factors += [np.array([each.F for each in sets]), np.array([each.spread for each in sets]), io.shift]
     factors += [guard.M, guard.miss_spread, guard.limit_rows, guard.limit_spread]
     signals = [value for each in sets for value in (each.enter, each.keep, each.next)]
-    signals += [guard.miss, guard.limit_low, guard.limit_high, guard.far, io.origin, io.r0, io.v_low, io.v_high]
+    signals += [
+        guard.miss,
+        guard.limit_low,
+        guard.limit_high,
+        guard.far,
+        guard.bias,
+        io.origin,
+        io.r0,
+        io.v_low,
+        io.v_high,
+    ]
     signals += [io.z_low, io.z_high, io.u_low, io.u_high, io.du_low, io.du_high]
     if governor := guard.governor:
         signals += [governor.step, governor.r_low, governor.r_high, *governor.room]
@@ -113,6 +123,8 @@ def _interface(problem: Problem, guard: Guard, check: Conditions) -> Iterator[Fi
     # Each entry of y is under twice the saturation, so these margins are under half of it.
     margins = np.array([guard.miss_spread.sum(), guard.limit_spread.sum()])
     yield "no margin can overflow a sum", bool((margins < 0.25).all() and (guard.miss < EXTENT / 4).all())
+    room = min(number.largest - EXTENT - 1, EXTENT / 4) if number.fixed else number.largest
+    yield "no bias brings a saturated prediction back into a set", bool((np.abs(guard.bias) < room).all())
     added = np.concatenate([guard.miss, *(each.next for each in guard.sets), guard.limit_low, guard.limit_high])
     yield (
         "no threshold can overflow with its margin",
@@ -151,14 +163,9 @@ def _governor(problem: Problem, guard: Guard, check: Conditions) -> Iterator[Fin
         "v moves only into a set",
         all(room.shape == each.enter.shape and (room <= each.enter).all() for room, each in rooms),
     )
-    factors = (*governor.slide, governor.output, governor.integral_gain)
     yield (
         "the governor computes only finite values",
-        0 <= governor.halvings <= 30 and all((np.abs(each) < 1e18).all() for each in factors),
-    )
-    yield (
-        "the integrator keeps to its headroom",
-        np.array_equal(governor.headroom, io.arithmetic.signal(tracking.headroom / io.r_unit)),
+        0 <= governor.halvings <= 30 and all((np.abs(each) < 1e18).all() for each in governor.slide),
     )
 
 

@@ -36,8 +36,8 @@ class Conditions:
         offset += 2 * self.unit
         self.offset = joined(offset[: self.n], np.zeros(frame.nr), offset[self.n :])
 
-        # The applied setpoint is off the wanted one by the error of r0, and by the rounding of r, of r - r0, of that
-        # plus the integrator, and of the ends of v's range.
+        # The applied setpoint is off the wanted one by the error of r0, and by the rounding of r, of r - r0, and of
+        # the ends of v's range.
         r0 = frame.tracking.r0 / io.r_unit if frame.tracking else io.r0
         rounded = abs(exact(io.r0) - r0) + FLOAT_ROUNDING * (exact(np.abs(r0)) + 6 / self.v_unit) + 3 * self.unit
         self.setpoint_error = rounded * self.v_unit
@@ -90,6 +90,14 @@ class Conditions:
         spread = self.factor_error(true, emitted) + remainder + grown * passed
         return spread, grown * (size @ self.offset + (passed + remainder) @ sensed) + self.unit
 
+    def step_error(self) -> tuple[Interval, Interval]:
+        """`prediction_error` for the worst vertex. Adding the emitted bias rounds the whole sum once more."""
+        plant, guard = self.plant, self.guard
+        spread, constant = self.prediction_error(plant.M, guard.M, plant.remainder)
+        spread += guard.bias.any() * self.rounding * (1 + 1e-4) * exact(np.abs(guard.M))
+        constant += abs(exact(guard.bias) - plant.bias) + self.rounding * exact(np.abs(guard.bias))
+        return spread.max(0), constant.max(0)
+
     # ---- The fallback ----
 
     def under_gain(self, body: Body, F: Array, rows: Interval, reach: Interval, seen_error: Interval) -> Interval:
@@ -117,7 +125,11 @@ class Conditions:
         if body.is_ellipsoid:
             B, L = exact(plant.M[:, :, d:]), body.rows
             rho = operator_norm(L @ (plant.M[:, :, :n] + B @ F) @ body.inverse) * body.stretch
-            pushed = body.of_zonotope(joined(plant.D, exact(plant.M[:, :, n:d]) * body.extent[n:], B @ F @ self.sensor))
+            # v is the middle of its range, plus up to half of its width either way.
+            drift, (low, high) = exact(plant.M[:, :, n:d]), map(exact, plant.setpoints)
+            steady = (drift * ((high + low) * 0.5)).sum() + plant.bias
+            varying = drift * ((high - low) * 0.5)
+            pushed = body.of_zonotope(joined(B @ F @ self.sensor, plant.D, varying, steady[:, :, None]))
             small = body.of_errors(abs(L @ B @ F) @ rounded + abs(L @ B) @ move_error + unmodelled)
             return (rho[:, None] * body.bound + pushed + small).max(0)
         H, stays = (
@@ -125,10 +137,11 @@ class Conditions:
             joined(np.zeros((len(body.bound), n)), body.rows[:, n:], np.zeros((len(body.bound), self.m))),
         )
         images = []
-        for M, D in zip(plant.M, plant.D, strict=True):
+        for M, bias, D in zip(plant.M, plant.bias, plant.D, strict=True):
             rows = H @ M + stays
             worst = self.under_gain(body, F, rows, reach, rounded + plant.sensor)
-            images.append((worst + abs(rows[:, d:]) @ move_error + abs(H @ D).sum() + unmodelled).upper)
+            pushed = H @ bias + abs(H @ D).sum()
+            images.append((worst + abs(rows[:, d:]) @ move_error + pushed + unmodelled).upper)
         return exact(np.max(images, axis=0))
 
     def thresholds_hold(self, body: Body, each: EmittedSet) -> bool:
@@ -186,8 +199,7 @@ class Conditions:
 
     def next_holds(self, body: Body, each: EmittedSet) -> bool:
         """(e), for a set."""
-        plant = self.plant
-        spread, constant = (part.max(0) for part in self.prediction_error(plant.M, self.guard.M, plant.remainder))
+        plant, (spread, constant) = self.plant, self.step_error()
         pushed = body.of_zonotope(joined(plant.D, exact(plant.M[:, :, : self.n]) @ self.sensor)).max(0)
         margin = pushed + body.of_box(constant + plant.noise) + self.test_error(body, each.rows, 2 * exact(body.extent))
         return (margin + self.unit + each.next).at_most(body.bound) and self._covers(
@@ -208,9 +220,10 @@ class Conditions:
     def miss_holds(self) -> bool:
         """(f)"""
         plant, guard, nx = self.plant, self.guard, len(self.guard.miss)
-        spread, constant = (part.max(0) for part in self.prediction_error(plant.M, guard.M, plant.remainder))
+        spread, constant = self.step_error()
         pushed = (exact(np.abs(plant.D)).sum() + exact(np.abs(plant.M[:, :, : self.n])) @ plant.sensor).max(0)
         compared = self.relative + 3 * self.rounding  # the next sample's conversion, and the sums that make the box
+        constant += compared * exact(np.abs(guard.bias).max(0))
         miss = (pushed + constant + plant.noise + plant.sensor + self.offset[: self.n] + self.unit) * (1 + 2 * compared)
         spread = spread * (1 + 2 * compared) + compared * exact(np.abs(guard.M).max(0))
         return miss[:nx].at_most(guard.miss) and self._covers(guard.miss_spread, spread)

@@ -13,12 +13,11 @@ from rmpcgen.records import Array
 def final_set(problem: Problem, guard: Guard) -> Array:
     """How near each state ends up to the wanted setpoint's rest, in physical units and rounded up to two digits.
 
-    That is the terminal sets' extent, and how far the integrator and rounding put the applied setpoint from that one.
+    That is the terminal sets' extent, and how far rounding puts the applied setpoint from that one.
     """
     frame, check = problem.frame, Conditions(problem, guard)
     bodies = [Body(each.exact.shape, check.plant.setpoints) for each in guard.sets[: guard.terminal]]
-    headroom = guard.governor.headroom * check.v_unit if guard.governor else np.zeros(0)
-    scaled = np.abs(check.plant.rest[: frame.nx]) @ (check.setpoint_error + headroom)
+    scaled = np.abs(check.plant.rest[: frame.nx]) @ check.setpoint_error
     scaled += np.max([each.extent[: frame.nx] for each in bodies], axis=0)
     scaled += SAME_REST * np.abs(check.plant.rest).max(0, initial=0).sum()
     extent = scaled.upper * frame.scale[: frame.nx] * (1 + 1e-9)

@@ -41,7 +41,7 @@ def layout(code: Code) -> np.dtype[Any]:
     ]
     if code.foreign:
         state = [("opaque", "u1", (code.state_bytes,))]
-    values = [("x", "<f4", (frame.nz + frame.nr,)), ("u", "<f4", (frame.nu,))]
+    values = [("x", "<f4", (frame.net_inputs,)), ("u", "<f4", (frame.nu,))]
     return np.dtype([("code", "<u4"), ("ticks", "<u4"), ("state", state), *values])
 
 

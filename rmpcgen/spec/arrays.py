@@ -68,17 +68,24 @@ def rows(key: str, value: Any, n: int) -> Array:
     return array
 
 
-def weight(key: str, value: Any, count: int, each: str, definite: bool) -> Array:
-    """A cost matrix, given as a scalar, a diagonal or in full."""
+def _with_unit_diagonal(matrix: Array) -> Array:
+    scale = np.sqrt(np.abs(np.diag(matrix)) + (np.diag(matrix) == 0))
+    return np.asarray(matrix / np.outer(scale, scale))
+
+
+def is_definite(matrix: Array) -> bool:
+    return bool(np.linalg.eigvalsh(_with_unit_diagonal(matrix))[0] >= 1e-12)
+
+
+def weight(key: str, value: Any, count: int, each: str) -> Array:
+    """A positive semidefinite cost matrix, given as a scalar, a diagonal or in full."""
     array = numbers(key, value)
     matrix = array if array.shape == (count, count) else np.diag(vector(key, value, count, each))
-    scale = np.sqrt(np.abs(np.diag(matrix)) + (np.diag(matrix) == 0))
-    unit = matrix / np.outer(scale, scale)
+    unit = _with_unit_diagonal(matrix)
     if np.abs(unit - unit.T).max() > 1e-9:
         raise InputError(f"{key} is {reprlib.repr(value)}: it must be symmetric.")
-    if np.linalg.eigvalsh(unit)[0] < (1e-12 if definite else -1e-9) or not matrix.any():
-        rule = "positive definite" if definite else "positive semidefinite and not zero"
-        raise InputError(f"{key} is {reprlib.repr(value)}: it must be {rule}.")
+    if np.linalg.eigvalsh(unit)[0] < -1e-9:
+        raise InputError(f"{key} is {reprlib.repr(value)}: it must be positive semidefinite.")
     return np.asarray((matrix + matrix.T) / 2)
 
 

@@ -63,6 +63,7 @@ class Plant(Section):
     inputs: Names | None = None
     A: Numbers = None
     B: Numbers = None
+    c: Numbers = None
     file: str | None = None
     parameters: dict[str, Numbers] = {}
 
@@ -70,6 +71,7 @@ class Plant(Section):
 class Cost(Section):
     Q: Numbers
     R: Numbers
+    dR: Numbers = None
 
 
 class Limits(Section):
@@ -124,7 +126,7 @@ class Accuracy(Section):
 class Network(Section):
     hidden: Widths | None = None
     recipe: Literal["fast", "paper"] = "fast"
-    objective: Literal["imitate", "cost"] = "imitate"
+    objective: Literal["imitate", "cost"] | None = None
 
 
 class Training(Section):

@@ -16,7 +16,7 @@ from rmpcgen.certificate.margins import Margins
 from rmpcgen.dataset import Layout
 from rmpcgen.errors import CheckError, InputError
 from rmpcgen.goal import Goal, stated_goal
-from rmpcgen.network import Anchor, Dense, Gain, Network, Polar
+from rmpcgen.network import Anchor, Dense, Gain, Linear, Network, Operation, Polar, Window
 from rmpcgen.network.integer import Front, IntegerLayer, IntegerNetwork
 from rmpcgen.network.quantise import Yardstick
 from rmpcgen.problem import Choices, Problem
@@ -32,6 +32,7 @@ from rmpcgen.store.saving import Constants
 from rmpcgen.target import load_target
 from rmpcgen.teacher import Labels, Status
 from rmpcgen.training.learn import History
+from rmpcgen.training.linear import resting_law
 from rmpcgen.training.search import Trial
 from rmpcgen.version import VERSION
 
@@ -49,10 +50,8 @@ def _problem(document: schema.Document, spec: Spec) -> Problem:
         raise ValueError("a scale is no power of two")
     vertices = None if document.vertices is None else np.array(document.vertices)
     between = None if document.between_samples is None else tuple(map(np.array, document.between_samples))
-    if not setpoints:
-        return assemble(spec, Choices(scale, vertices, between, None, None, None))
-    rest, headroom = np.array(setpoints.rest), np.array(setpoints.headroom)
-    return assemble(spec, Choices(scale, vertices, between, rest, headroom, setpoints.integral_gain))
+    rest, gain = (np.array(setpoints.rest), setpoints.load_gain) if setpoints else (None, None)
+    return assemble(spec, Choices(scale, vertices, between, rest, gain))
 
 
 def _shape(stored: schema.Shape, margins: Margins) -> Shape:
@@ -95,15 +94,29 @@ def _table(document: schema.Document, problem: Problem, migrated: bool) -> Table
     return table
 
 
-def _network(stored: schema.Network | None, n: int, m: int) -> Network:
+def _linear(stored: schema.Linear | None, problem: Problem) -> Linear | None:
     if not stored:
-        return Network()
-    before: tuple[Dense, Polar] | tuple[()] = ()
+        return None
+    return Linear(
+        _shaped("a linear law's gain", stored.gain, problem.m, problem.n, dtype=np.float32),
+        _shaped("a linear law's bound", stored.bound, problem.m, dtype=np.float32),
+    )
+
+
+def _operations(stored: schema.Network, problem: Problem) -> tuple[Operation, ...]:
+    n, m = problem.n, problem.m
+    before: tuple[Dense, Polar | Window] | tuple[()] = ()
+    after: Gain | Anchor = Anchor(m)
     if direction := stored.direction:
         whitening = _shaped("network.direction.whitening", direction.whitening, n, n, dtype=np.float32)
         before = Dense(whitening, np.zeros(0, np.float32), False), Polar(n, np.array(direction.knee_and_longest, "f4"))
+        after = Gain(m, n)
+    elif window := stored.window:
+        shape = problem.frame.net_inputs, max(window.gated, len(window.features[0]))
+        features = _shaped("network.window.features", window.features, *shape, dtype=np.float32)
+        before, after = (Dense(features, np.zeros(0, np.float32), False), Window(shape[1], window.gated)), Gain(m, 1)
     hidden = [len(each.bias) for each in stored.layers[:-1]]
-    widths = [before[1].width, *hidden, m * n] if before else [n, *hidden, m]
+    widths = [before[1].width if before else n, *hidden, m * n if direction else m]
     layers = [
         Dense(
             _shaped(f"network.layers[{i}].weight", each.weight, widths[i], widths[i + 1], dtype=np.float32),
@@ -112,7 +125,15 @@ def _network(stored: schema.Network | None, n: int, m: int) -> Network:
         )
         for i, each in enumerate(stored.layers)
     ]
-    return Network((*before, *layers, Gain(m, n) if before else Anchor(m)))
+    return (*before, *layers, after)
+
+
+def _network(document: schema.Document, problem: Problem) -> Network:
+    """Format 1 could leave every move to the guard, and integrate there. Now only a proposer removes an offset."""
+    linear = _linear(document.linear, problem)
+    if problem.frame.loads and not (document.network or linear):
+        linear = resting_law(problem)
+    return Network(_operations(document.network, problem) if document.network else (), linear, document.aims_at_goal)
 
 
 def _test_labels(stored: schema.TestLabels, n: int, m: int) -> Labels:
@@ -143,14 +164,16 @@ def _controller(document: schema.Document, path: Path, migrated: bool) -> Contro
         )
     if bool(document.network) != bool(labels.rounding):
         raise ValueError("network and labels.rounding go together")
+    network = _network(document, problem)
     trials = tuple(Trial(each.hidden, np.inf if each.miss is None else each.miss) for each in training.trials)
     return Controller(
         source=source,
         seed=training.seed,
         problem=problem,
         table=_table(document, problem, migrated),
-        network=_network(document.network, n, m),
-        yardstick=_yardstick(labels.rounding, n, m) if labels.rounding else None,
+        network=network,
+        linear_law=_linear(training.linear_law, problem),
+        yardstick=_yardstick(labels.rounding, network.inputs, m) if labels.rounding else None,
         goal=goal,
         history=History(trials, training.ridge_penalty, training.added_labels, training.ringing),
         layouts=tuple(
@@ -161,9 +184,11 @@ def _controller(document: schema.Document, path: Path, migrated: bool) -> Contro
     )
 
 
-def _integer_network(stored: schema.IntegerNetwork, network: Network, n: int) -> IntegerNetwork:
-    matrix = _shaped("integer_network.input_matrix", stored.input_matrix, n, n, dtype=np.int64)
-    front = Front(stored.word, matrix, stored.input_shift, bool(network.polar), np.array(stored.knee_and_longest, "i8"))
+def _integer_network(stored: schema.IntegerNetwork, network: Network) -> IntegerNetwork:
+    rows, gated = (network.window.width, network.window.gated) if network.window else (network.inputs, 0)
+    matrix = _shaped("integer_network.input_matrix", stored.input_matrix, rows, network.inputs, dtype=np.int64)
+    shape = np.array(stored.knee_and_longest, "i8")
+    front = Front(stored.word, matrix, stored.input_shift, bool(network.polar), shape, gated)
     layers = tuple(
         IntegerLayer(
             _shaped("an integer layer's weight", each.weight, *dense.weight.shape, dtype=np.int64),
@@ -183,7 +208,7 @@ def _export(stored: schema.Export, controller: Controller) -> Export:
     else:
         io = make_interface(problem.frame, stored.arithmetic == "fixed")
         constants = Constants(make_guard(problem, controller.table, io), load_target("host").kernel, np.zeros(0))
-    integer = _integer_network(stored.integer_network, network, problem.n) if stored.integer_network else None
+    integer = _integer_network(stored.integer_network, network) if stored.integer_network else None
     code = Code(
         controller.name,
         controller.source.digest,

@@ -59,7 +59,7 @@ def _network(operations: list[Json]) -> Json | None:
     layers, direction = [_lists(each, "weight", "bias") for each in operations if each["kind"] == "dense"], None
     if operations[1]["kind"] == "polar":
         direction = {"whitening": layers.pop(0)["weight"], "knee_and_longest": _array(operations[1]["shape"]).tolist()}
-    return {"direction": direction, "layers": layers}
+    return {"direction": direction, "window": None, "layers": layers}
 
 
 def _test_labels(labels: Json) -> Json:
@@ -78,6 +78,7 @@ def _training(controller: Json) -> Json:
         "ridge_penalty": history["penalty"],
         "added_labels": history["added_labels"],
         "ringing": history["ringing"],
+        "linear_law": None,
     }
 
 
@@ -117,16 +118,13 @@ def from_format_1(old: Json, written: dict[str, str]) -> Json:
         "format": 2,
         "spec": _spec(controller["spec"]),
         "scale": _array(frame["scale"]).tolist(),
-        "setpoints": tracking
-        and {
-            "rest": _array(tracking["shift"]).tolist(),
-            "headroom": _array(tracking["headroom"]).tolist(),
-            "integral_gain": tracking["integral_gain"],
-        },
+        "setpoints": tracking and {"rest": _array(tracking["shift"]).tolist(), "load_gain": None},
         "vertices": _vertices(controller["problem"], tomlkit.parse(controller["spec"])),
         "between_samples": None,
         "sets": _sets(controller["guard"]),
         "network": _network(controller["network"]["operations"]),
+        "linear": None,
+        "aims_at_goal": False,
         "labels": {
             "private": _test_labels(controller["private"]),
             "fresh": _test_labels(controller["fresh"]),

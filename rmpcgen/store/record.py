@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from rmpcgen.certificate import Guard, Table
 from rmpcgen.dataset import Layout
 from rmpcgen.goal import Goal
-from rmpcgen.network import Network
+from rmpcgen.network import Linear, Network
 from rmpcgen.network.integer import IntegerNetwork
 from rmpcgen.network.quantise import Yardstick
 from rmpcgen.problem import Problem
@@ -33,6 +33,7 @@ class Controller:
     problem: Problem
     table: Table
     network: Network
+    linear_law: Linear | None  # the best one behind this guard, where it was searched for
     yardstick: Yardstick | None
     goal: Goal | None  # None when the network does not imitate the teacher
     history: History

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from rmpcgen.certificate import Guard, Shape, Table
-from rmpcgen.network import Network
+from rmpcgen.network import Linear, Network
 from rmpcgen.network.integer import IntegerNetwork
 from rmpcgen.records import Array
 from rmpcgen.store import schema
@@ -51,7 +51,14 @@ def _network(network: Network) -> schema.Network | None:
     if polar := network.polar:
         direction = schema.Direction(whitening=network.layers[0].weight.tolist(), knee_and_longest=polar.shape.tolist())
     layers = [schema.Layer(weight=each.weight.tolist(), bias=each.bias.tolist()) for each in network.core]
-    return schema.Network(direction=direction, layers=layers)
+    window = None
+    if network.window:
+        window = schema.Window(features=network.layers[0].weight.tolist(), gated=network.window.gated)
+    return schema.Network(direction=direction, window=window, layers=layers)
+
+
+def _linear(linear: Linear | None) -> schema.Linear | None:
+    return schema.Linear(gain=linear.gain.tolist(), bound=linear.bound.tolist()) if linear else None
 
 
 def _test_labels(labels: Labels) -> schema.TestLabels:
@@ -89,6 +96,7 @@ def _training(controller: Controller) -> schema.Training:
         ridge_penalty=history.penalty,
         added_labels=history.added_labels,
         ringing=history.ringing,
+        linear_law=_linear(controller.linear_law),
     )
 
 
@@ -124,9 +132,8 @@ def _export(export: Export) -> schema.Export:
 def dump(controller: Controller, export: Export | None) -> bytes:
     problem, setpoints = controller.problem, None
     if tracking := problem.frame.tracking:
-        setpoints = schema.Setpoints(
-            rest=tracking.shift.tolist(), headroom=tracking.headroom.tolist(), integral_gain=tracking.integral_gain
-        )
+        gain = tracking.loads.gain if tracking.loads else None
+        setpoints = schema.Setpoints(rest=tracking.shift.tolist(), load_gain=gain)
     document = schema.Document(
         format=2,
         spec=controller.source.text,
@@ -136,6 +143,8 @@ def dump(controller: Controller, export: Export | None) -> bytes:
         between_samples=[each.tolist() for each in problem.between.chosen] if problem.between else None,
         sets=_sets(controller.table),
         network=_network(controller.network),
+        linear=_linear(controller.network.linear),
+        aims_at_goal=controller.network.aims_at_goal,
         labels=_labels(controller),
         training=_training(controller),
         export=_export(export) if export else None,

@@ -20,8 +20,7 @@ class Part(BaseModel):
 
 class Setpoints(Part):
     rest: Matrix  # from r - r0 to the equilibrium's states and inputs, in physical units
-    headroom: Vector
-    integral_gain: float
+    load_gain: Annotated[float, Field(gt=0, le=1)] | None  # None with no load estimate, or where it is to be chosen
 
 
 class Shape(Part):
@@ -55,8 +54,23 @@ class Direction(Part):
     knee_and_longest: Vector  # empty where the law is homogeneous
 
 
+class Window(Part):
+    """The layers read (z, aim) @ features, clamped to [-1, 1], and add to the linear law away from rest."""
+
+    features: Matrix
+    gated: Annotated[int, Field(ge=1)]  # the first features, whose size tells how far from rest that is
+
+
+class Linear(Part):
+    """The move gain @ z, held within -bound and bound."""
+
+    gain: Matrix
+    bound: list[Annotated[float, Field(gt=0, le=64)]]
+
+
 class Network(Part):
-    direction: Direction | None  # None where the layers read z, and give the move
+    direction: Direction | None  # with neither of these two, the layers read z and give the move
+    window: Window | None
     layers: Annotated[list[Layer], Field(min_length=1)]
 
 
@@ -114,6 +128,7 @@ class Training(Part):
     ridge_penalty: float
     added_labels: int
     ringing: float
+    linear_law: Linear | None  # the best one that was found, which the network is compared with
 
 
 class IntegerLayer(Part):
@@ -152,6 +167,8 @@ class Document(Part):
     between_samples: list[Matrix] | None
     sets: Annotated[list[InvariantSet], Field(min_length=1)]
     network: Network | None
+    linear: Linear | None  # what is added to the network's move, or stands in its place
+    aims_at_goal: bool  # at the wanted setpoint, and not at the applied one
     labels: Labels
     training: Training
     export: Export | None

@@ -24,7 +24,7 @@ def cache_folder() -> Path:
 def cache_path(problem: Problem, z: Array) -> Path:
     digest = hashlib.sha256(VERSION.encode())
     limits = problem.moves.rows, problem.moves.soft, problem.states.rows, problem.states.soft
-    for array in (problem.A, problem.B, problem.Q, problem.R, *limits, z):
+    for array in (problem.A, problem.B, problem.Q, problem.R, problem.dR, *limits, z):
         digest.update(repr(array.shape).encode() + array.tobytes())
     return cache_folder() / "labels" / f"{digest.hexdigest()[:32]}.npz"
 

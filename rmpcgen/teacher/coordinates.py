@@ -6,7 +6,12 @@ import numpy as np
 
 from rmpcgen.problem import Problem
 from rmpcgen.problem.lqr import factor, lqr, unobserved
+from rmpcgen.problem.record import stage_weights
 from rmpcgen.records import Array
+
+
+def _costless(problem: Problem) -> Array:
+    return unobserved(problem.A, problem.weights()[: problem.n, : problem.n])
 
 
 @dataclass(frozen=True)
@@ -32,9 +37,9 @@ class Coordinates:
 
     @property
     def cost_rows(self) -> tuple[Array, Array]:
-        """Q^1/2 and R^1/2."""
-        n, back = len(self.T), self.back / np.sqrt(self.cost)
-        return factor(self.problem.Q) @ back[:n, :n], factor(self.problem.R) @ back[n:, n:]
+        """Q^1/2 on the state, and on (state, input) the root of R and dR."""
+        problem, n, back = self.problem, len(self.T), self.back / np.sqrt(self.cost)
+        return factor(problem.Q) @ back[:n, :n], factor(stage_weights(0 * problem.Q, problem.R, problem.dR)) @ back
 
     @property
     def limit_rows(self) -> tuple[Array, Array]:
@@ -45,7 +50,7 @@ class Coordinates:
     @property
     def hidden(self) -> Array:
         """Orthonormal directions along which an ellipsoid can grow at no cost."""
-        return np.asarray(np.linalg.qr(self.T @ unobserved(self.problem.A, self.problem.Q))[0])
+        return np.asarray(np.linalg.qr(self.T @ _costless(self.problem))[0])
 
     @property
     def limit(self) -> float:
@@ -70,9 +75,9 @@ def riccati_coordinates(problem: Problem) -> Coordinates:
     """The nominal cost-to-go is the identity."""
     A, B = problem.A.mean(0), problem.B.mean(0)
     slight = 1e-6 * np.trace(problem.Q) * np.eye(problem.n)
-    P, K = lqr(A, B, problem.Q + slight, problem.R)
-    hidden = unobserved(problem.A, problem.Q)  # such as a stored input; these would shrink to nothing here
+    P, K = lqr(A, B, stage_weights(problem.Q + slight, problem.R, problem.dR))
+    hidden = _costless(problem)  # such as a stored input; these would shrink to nothing here
     P += 0.1 * np.trace(P) / problem.n * hidden @ hidden.T
     T = np.linalg.cholesky(P).T
-    u_scale = 1 / np.sqrt(np.diag(problem.R + B.T @ P @ B))
+    u_scale = 1 / np.sqrt(np.diag(problem.R + problem.dR + B.T @ P @ B))
     return Coordinates(problem, T, np.maximum(u_scale * 1e-3, np.linalg.norm(K @ np.linalg.inv(T), axis=1)), 1.0)

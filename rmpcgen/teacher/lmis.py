@@ -28,7 +28,7 @@ class Lmis:
         state, move = self.at.cost_rows
         costs = (
             [state @ self.Q, None, diagonal([self.gamma] * len(state))],
-            [move @ self.Y, None, None, diagonal([self.gamma] * len(move))],
+            [self.times(move), None, None, diagonal([self.gamma] * len(move))],
         )
         return [lmi([self.Q], [N, self.Q], *costs) for N in self.N]
 

@@ -12,6 +12,7 @@ from rmpcgen.network.pytorch import run
 from rmpcgen.network.quantise import Yardstick
 from rmpcgen.spec import schema
 from rmpcgen.training.closed_loop import appease_guard, calm_imitation, train_on_cost
+from rmpcgen.training.linear import resting_law
 from rmpcgen.training.recipes import Course, Fast, Paper, Recipe
 from rmpcgen.training.search import Search, Trial
 
@@ -69,8 +70,8 @@ def _yardstick(recipe: Recipe, network: Network, imitates: bool) -> Yardstick:
 
 def learn(course: Course, wanted: schema.Network, fits: Callable[[Learned], bool], seed: int) -> Learned:
     if wanted.hidden == []:
-        return Learned()
-    imitates = wanted.objective == "imitate"
+        return Learned(Network(linear=resting_law(course.teacher.problem), aims_at_goal=True))
+    imitates = wanted.objective != "cost"
     with _repeatable(seed):
         recipe = Paper(course) if wanted.recipe == "paper" else Fast(course, on_cost=not imitates)
 

@@ -60,9 +60,8 @@ class Runs:
     status: Array
 
     def cost(self, problem: Problem) -> Array:
-        return np.asarray(
-            ((self.z[:-1] @ problem.Q * self.z[:-1]).sum(2) + (self.u @ problem.R * self.u).sum(2)).sum(0)
-        )
+        y = np.concatenate([self.z[:-1], self.u], axis=2)
+        return np.asarray((y @ problem.weights() * y).sum((0, 2)))
 
     def broken(self, problem: Problem, soft_too: bool = False) -> Array:
         """Whether each step's move, or the state that it leads to, is past a hard limit by more than doubles round."""

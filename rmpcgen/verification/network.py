@@ -24,7 +24,9 @@ def _reference(code: Code, io: Interface, given: Array) -> tuple[Array, Array]:
     given = np.where(finite, given, 0)
     if io.arithmetic.fixed:
         inputs, moves = quantum(io)
-        whole = np.where(finite, integer_law(code.integer, io, counts(given, inputs)), resting / io.arithmetic.unit)
+        whole = np.where(
+            finite, integer_law(code.network, code.integer, io, counts(given, inputs)), resting / io.arithmetic.unit
+        )
         return whole.astype(np.float32) * moves, np.zeros(whole.shape)
     u, tolerance = evaluate(code.network, io, given)
     return np.where(finite, u, resting), tolerance * finite
@@ -48,12 +50,17 @@ def _compare(name: str, given: Array, found: Array, wanted: Array, tolerance: Ar
     return Verdict(name, "tested", f"{len(given):,} states; {difference}")
 
 
+def _proposes(code: Code) -> bool:
+    """Another version's code has only its stored layers."""
+    return bool(code.network.operations) if code.foreign else code.network.proposes
+
+
 def check_network(machine: Machine, count: int) -> list[Verdict]:
-    """With no network, there is nothing to compare."""
+    """With no proposer, there is nothing to compare."""
     code, rng = machine.code, np.random.default_rng(0)
-    if not code.network.operations:
+    if not _proposes(code):
         return []
-    states = probes(code.problem, code.guard.table, count, rng)
+    states = probes(code, count, rng)
     given, edges = np.vstack(list(states.values())), np.cumsum([len(each) for each in states.values()])[:-1]
     columns = (np.split(each, edges) for each in (given, machine.net(given), *expected_net(code, given)))
     verdicts = [_compare(f"Network on {kind} states", *parts) for kind, *parts in zip(states, *columns, strict=True)]
@@ -61,24 +68,28 @@ def check_network(machine: Machine, count: int) -> list[Verdict]:
         io, finite = code.guard.interface, given[np.isfinite(given).all(1)]
         extreme = rng.choice([-(2**31), 2**31 - 1, -1, 0, 1], (16, given.shape[1]))
         whole = np.vstack([counts(finite[::4], quantum(io)[0]), extreme])
-        found, wanted = machine.call(Op.NET_Q, whole)["u"].view("<i4"), integer_law(code.integer, io, whole)
+        found, wanted = (
+            machine.call(Op.NET_Q, whole)["u"].view("<i4"),
+            integer_law(code.network, code.integer, io, whole),
+        )
         verdicts.append(_compare("Network on integers", whole, found.astype(float), wanted, 0 * wanted))
     return verdicts
 
 
 def check_onnx(code: Code, path: Path) -> list[Verdict]:
     """Another version's graph is tried on finite states alone."""
-    if not code.network.operations:
+    if not _proposes(code):
         return []
     try:
         import onnxruntime
     except ImportError:
         return [Verdict("ONNX", "not run", "onnxruntime is not installed; rmpcgen's [onnx] extra brings it")]
-    given = np.vstack(list(probes(code.problem, code.guard.table, 1200, np.random.default_rng(0)).values()))
+    given = np.vstack(list(probes(code, 1200, np.random.default_rng(0)).values()))
     given = given[np.isfinite(given).all(1)] if code.foreign else given
+    width = code.problem.n + code.problem.frame.nr if code.foreign else None
     try:
         session = onnxruntime.InferenceSession(path.read_bytes(), providers=["CPUExecutionProvider"])
-        found = session.run(["u"], {"z": given.astype(np.float32)})[0].reshape(len(given), code.problem.m)
+        found = session.run(["u"], {"z": given[:, :width].astype(np.float32)})[0].reshape(len(given), code.problem.m)
     except Exception as error:  # onnxruntime's errors share no narrower base
         return [Verdict("ONNX", "failed", f"{path.name} does not run: {error}")]
     return [_compare("ONNX", given, found, *_reference(code, make_interface(code.problem.frame), given))]

@@ -75,11 +75,11 @@ def provoking_calls(machine: Machine, count: int, rng: np.random.Generator) -> A
                 rng.random((count, 1)) < 0.9
             )
             call(0.15, Op.SET_REFERENCE, _spoiled(other, rng))
-            # A run of a few samples would never bring the integrator to its headroom, nor the clock to zero.
-            wound = rng.choice([0, 0, -1, 1], r.shape) * tracking.headroom / code.guard.interface.r_unit * (sample == 0)
-            state["integral"] += (wound / (code.guard.interface.arithmetic.unit if code.fixed else 1)).astype(
-                state["integral"].dtype
-            )
+        # A run of a few samples would never bring the load to its largest, nor the clock to zero.
+        if frame.loads and sample == 1:
+            io = code.guard.interface
+            most = io.aim.high[frame.nr :] / (io.arithmetic.unit if code.fixed else 1)
+            state["load"] = rng.choice([0, 0, -1, 1], state["load"].shape) * most
         state["clock"] = np.where((state["clock"] > 1) & (rng.random(count) < 0.2), 1, state["clock"])
         x = _spoiled(given[:, : frame.nx], rng)
         call(1, Op.GUARD, x, _spoiled(_edge_moves(machine, x, state, rng), rng))

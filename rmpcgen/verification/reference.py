@@ -10,7 +10,7 @@ import numpy as np
 
 from rmpcgen.certificate import Ellipsoid
 from rmpcgen.certificate.record import BISECTIONS
-from rmpcgen.emit.tables import working_setpoint
+from rmpcgen.emit.tables import load_factors, middle_plant, working_setpoint
 from rmpcgen.problem.interface import EPS
 from rmpcgen.records import Array
 from rmpcgen.runner.calls import Answer
@@ -47,6 +47,10 @@ class Constants:
         if guard.governor:
             self.thresholds["room"] = np.concatenate(guard.governor.room)
         self.M, self.limits = guard.M * self.per_unit, guard.limit_rows * self.per_unit
+        self.aims_at_goal, self.has_loads = code.network.aims_at_goal, bool(code.problem.frame.loads)
+        if self.has_loads:
+            self.load_factors = load_factors(code.problem.frame, self.io)
+            self.middle = middle_plant(code.problem, self.io)
         self.spreads = np.array([each.spread for each in guard.sets]) * self.per_unit
 
     def saturated(self, values: Array) -> Array:
@@ -112,7 +116,7 @@ class Reference:
     # ---- Aim ----
 
     def goal(self) -> Array:
-        return self.io.arithmetic.signal(self.state["r"] + self.state["integral"]).clip(self.io.v_low, self.io.v_high)
+        return np.asarray(self.state["r"].clip(self.io.v_low, self.io.v_high))
 
     def _has_arrived(self) -> bool:
         way = np.abs(self.v - self.goal()) if len(self.v) else self.v
@@ -184,22 +188,15 @@ class Reference:
             best = self.v if self._enter("enter", self.guard.hard) else best
         self.v = best
 
-    def _integrate(self) -> None:
-        governor, state, (z, dz), n = self.guard.governor, self.state, self._point(), self.c.n
-        assert governor
-        start = state["integral"], self.v, self.dv
-        output, slack = self.c.product(governor.output, z[0, :n], dz[0, :n])
-        state["integral"] = (start[0] + governor.integral_gain * (state["r"] - self.v - output)).clip(
-            -governor.headroom, governor.headroom
-        )
-        slack = (
-            governor.integral_gain * slack
-            + self.c.relative * (np.abs(state["r"]) + governor.headroom)
-            + 2 * self.c.unit
-        )
-        self.v, self.dv, self.errors["integral"] = self.goal(), self.dv + slack, slack
-        if not self._enter("enter", self.guard.terminal):
-            state["integral"], self.v, self.dv = start
+    def _estimate_load(self) -> None:
+        state, (z, dz), factors = self.state, (each[0, : self.c.nx] for each in self._point()), self.c.load_factors
+        terms, most = np.column_stack([z, state["predicted"], state["load"]]), self.io.aim.high[len(self.v) :]
+        state["load"] = (state["load"] + self.c.saturated((factors * terms).sum(1))).clip(-most, most)
+        self.errors["load"] = factors[:, 0] * dz + self.c.relative * np.abs(factors * terms).sum(1) + self.c.unit
+
+    def _predict_middle(self, u: Rough) -> None:
+        y, dy = (np.delete(each, slice(self.c.n, self.c.d)) for each in self._predict(u)[0])
+        self.state["predicted"], self.errors["predicted"] = self.c.product(self.c.middle, y, dy)
 
     # ---- Guard ----
 
@@ -223,6 +220,7 @@ class Reference:
         (s, ds), (move, error) = self._point(), self._centred(*u, slice(self.c.n, None))
         y, dy = np.concatenate([s[0], move]), np.concatenate([ds[0], error])
         z, dz = self.c.product(self.c.M, y, dy)
+        z, dz = z + self.guard.bias, dz + self.c.relative * np.abs(self.guard.bias)
         if len(self.v):
             z, dz = (np.hstack([each, np.tile(more, (len(z), 1))]) for each, more in ((z, self.v), (dz, self.dv)))
         return (y, dy), (z, dz)
@@ -285,14 +283,14 @@ class Reference:
             state["started"] |= state["sure"]
         return bool(state["sure"])
 
-    def _filter(self, proposal: Rough | None, by_caller: bool) -> tuple[Rough, bool]:
+    def _filter(self, proposal: Rough | None, may_slide: bool) -> tuple[Rough, bool]:
         """The move, and whether it is the proposal."""
         guard, state, arrived = self.guard, self.state, self._has_arrived()
         in_hard_set, settled = state["set"] < guard.hard, arrived and state["set"] < guard.terminal
         limits = len(guard.limit_rows) if in_hard_set else guard.hard_limits
         sets = guard.terminal if settled else guard.hard if in_hard_set else len(guard.sets)
         slides_in = (
-            (guard.widest_hard if in_hard_set else guard.widest) if by_caller and len(self.v) and not settled else None
+            (guard.widest_hard if in_hard_set else guard.widest) if may_slide and len(self.v) and not settled else None
         )
         state["clock"] = guard.patience if settled else max(0, state["clock"] - 1)
         if state["given_up"] and arrived and not self._is_far():
@@ -317,12 +315,12 @@ class Reference:
         """A caller's proposal is as it was given, and the network's is clipped already."""
         io, state, governor, nx = self.io, self.state, self.guard.governor, self.c.nx
         self.seen = np.concatenate([x.clip(io.z_low[:nx], io.z_high[:nx]), state["previous"]])[: self.c.n]
+        if self.c.has_loads and state["sure"]:
+            self._estimate_load()
         if not self._certify():
             return self._fall_back(self.guard.widest), Answer.OUTSIDE
         if governor and not self._has_arrived():
             self._approach()
-        elif governor and governor.headroom.any() and state["set"] < self.guard.terminal:
-            self._integrate()
         is_soft, changed = state["set"] >= self.guard.hard, False
         if proposal and by_caller:
             slack = (
@@ -336,7 +334,9 @@ class Reference:
                 (np.abs(proposal[0] - given) <= slack)
                 & (io.clip(given + slack, state["previous"]) - io.clip(given - slack, state["previous"]) < 1.9 * slack)
             ).any()
-        u, kept = self._filter(proposal, by_caller)
+        u, kept = self._filter(proposal, by_caller or self.c.aims_at_goal)
+        if self.c.has_loads:
+            self._predict_middle(u)
         if state["given_up"]:
             return u, Answer.OUTSIDE
         return u, Answer.SOFTENED if is_soft else Answer.OK if kept and not changed else Answer.FALLBACK

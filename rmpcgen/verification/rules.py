@@ -36,19 +36,23 @@ class Rules:
         return counts(values, unit * self.count) * self.count if self.code.fixed else values
 
     def network_moves(self, before: Array, after: Array) -> Rough:
-        """The network's clipped move for each step, about the setpoint that it applied. Other calls get zeros."""
+        """The network's clipped move for each step, toward what it aimed at. Other calls get zeros."""
         io, frame = self.io, self.code.problem.frame
         u, error = np.zeros((2, len(before), frame.nu))
         steps = (before["code"] == Op.STEP) & np.isfinite(before["x"][:, : frame.nx]).all(1)
-        if self.code.network.operations and steps.any():
+        if self.code.network.proposes and steps.any():
             x, previous = (
                 self._taken(before["x"][steps], io.unit[: frame.nx]),
                 before["state"]["previous"][steps] * np.float64(self.count),
             )
-            v = after["state"]["v"][steps] * np.float64(self.count) if frame.nr else previous[:, :0]
-            given = np.hstack([np.asarray(x), previous[:, : frame.nz - frame.nx], io.r0 + v])
+            keys = ["r" if self.code.network.aims_at_goal else "v"] * bool(frame.nr) + ["load"] * bool(frame.loads)
+            aim = np.hstack([previous[:, :0], *(after["state"][key][steps] * np.float64(self.count) for key in keys)])
+            given = np.hstack([np.asarray(x), previous[:, : frame.nz - frame.nx], io.aim.centre + aim])
             if self.code.fixed:
-                u[steps] = integer_law(self.code.integer, io, np.rint(given / self.count).astype(np.int64)) * self.count
+                u[steps] = (
+                    integer_law(self.code.network, self.code.integer, io, np.rint(given / self.count).astype(np.int64))
+                    * self.count
+                )
             else:
                 u[steps], error[steps] = evaluate(self.code.network, io, given)
         return u, error
@@ -61,9 +65,7 @@ class Rules:
             given = self._taken(call["u"], io.unit[io.nz :])
             (u, error), answer = reference.control(x, None if given is None else (given, 0 * given), by_caller=True)
         else:
-            (u, error), answer = reference.control(
-                x, network if self.code.network.operations else None, by_caller=False
-            )
+            (u, error), answer = reference.control(x, network if self.code.network.proposes else None, by_caller=False)
         state["previous"], reference.errors["previous"] = u, error
         return answer
 

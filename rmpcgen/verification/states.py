@@ -6,6 +6,7 @@ from rmpcgen.certificate import Table
 from rmpcgen.dataset import uniform
 from rmpcgen.problem import Problem
 from rmpcgen.records import Array
+from rmpcgen.store.record import Code
 
 WILD = np.nan, np.inf, -np.inf, 3e38, -1e25, 1e-42, 0.0
 
@@ -27,8 +28,9 @@ def certified_states(problem: Problem, table: Table, count: int, rng: np.random.
     return np.vstack([z[inside], pulled])[:count]
 
 
-def probes(problem: Problem, table: Table, count: int, rng: np.random.Generator) -> dict[str, Array]:
-    """Inputs of NAME_net, by kind."""
+def probes(code: Code, count: int, rng: np.random.Generator) -> dict[str, Array]:
+    """Inputs of NAME_net, by kind. Another version's takes no load."""
+    problem, table = code.problem, code.guard.table
     frame, z = problem.frame, uniform(problem, count, rng)
     few, ends = z[: count // 3], rng.integers(3, size=(count // 6, problem.n))
     faces = np.choose(ends, [problem.region_min, problem.region_max, z[: len(ends)]])
@@ -42,8 +44,11 @@ def probes(problem: Problem, table: Table, count: int, rng: np.random.Generator)
     if tracking := frame.tracking:
         for each in given.values():
             v = rng.uniform(tracking.r_min, tracking.r_max, (len(each[1::2]), frame.nr)) - tracking.r0
-            each[1::2] += np.hstack([v @ tracking.shift[: frame.nz].T, v])
-    width = given["random"].shape[1]
-    spoiled = (np.where(np.eye(width), value, given["random"][0]) for value in (np.nan, np.inf, -np.inf))
+            each[1::2, : frame.nz + frame.nr] += np.hstack([v @ tracking.shift[: frame.nz].T, v])
+            if frame.loads and not code.foreign:
+                shares = rng.uniform(-1.1, 1.1, (len(each[::3]), frame.nx)) ** 5
+                each[::3, -frame.nx :] = shares * frame.loads.most
+    width, taken = frame.net_inputs, frame.nz + frame.nr if code.foreign else None
+    spoiled = (np.where(np.eye(width)[:taken], value, given["random"][0]) for value in (np.nan, np.inf, -np.inf))
     given["NaN and infinite"] = np.vstack(list(spoiled))
     return {kind: each.astype(np.float32).astype(float) for kind, each in given.items()}

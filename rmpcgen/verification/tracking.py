@@ -53,7 +53,7 @@ def _way_left(policy: Compiled) -> Array:
     """From the applied setpoint to its goal, in physical units."""
     io, state = policy.machine.code.guard.interface, policy.state
     count = io.arithmetic.unit if io.arithmetic.fixed else 1.0
-    return np.asarray(np.abs(state["r"].astype(float) + state["integral"] - state["v"]) * count * io.r_unit)
+    return np.asarray(np.abs(state["r"].astype(float) - state["v"]) * count * io.r_unit)
 
 
 @dataclass(frozen=True)
@@ -100,16 +100,14 @@ def _verdict(problem: Problem, legs: list[_Leg], runs: Runs) -> Verdict:
     assert tracking
     offset, short, closing = (np.vstack([getattr(leg, key) for leg in legs]) for key in ("offset", "short", "closing"))
     allowed = _OFFSET * span + error
-    remains = (offset > allowed) & tracking.headroom.any()
+    remains = (offset > allowed) & bool(tracking.loads)
     left = listed(offset.max(0), 2)
     detail = f"{len(offset)} steps across the range, with constant plant and load, leave an offset of {left}"
     if (short & ~closing).any():
         return Verdict("Setpoints", "failed", f"{detail}; the applied setpoint stops short")
     if (remains & ~closing).any():
         promised = f"tracking.integral should leave at most {listed(allowed, 2)}"
-        return Verdict(
-            "Setpoints", "failed", f"{detail}; {promised}, and its headroom is {listed(tracking.headroom, 2)}"
-        )
+        return Verdict("Setpoints", "failed", f"{detail}; {promised}, so some plant's rest lies too near a limit")
     if (short | remains).any():
         longest = max(sum(len(part.u) for part in leg.parts) for leg in legs)
         return Verdict("Setpoints", "unknown", f"{detail}, and are still under way after {longest:,} samples")

@@ -1,0 +1,76 @@
+"""The load estimate that removes an offset. None of it is in the proof.
+
+All that the middle plant fails to predict is taken for a constant load d, in  x+ = A x + B u + d. Each sample moves the
+estimate by a share of the prediction's error. At any rest of the loop that error is zero, so the state and the input
+are a rest of the middle plant under d. The proposer aims at the one such rest whose outputs are at the setpoint, and
+has no other. The prediction uses the input that was applied, so a limit winds nothing up.
+"""
+
+import numpy as np
+from scipy.linalg import solve_discrete_lyapunov
+
+from rmpcgen.problem.lqr import resting_gain, settling_steps, some_vertices
+from rmpcgen.problem.record import Loads, Problem
+from rmpcgen.problem.setpoints import rest_changes, steady_pushes, true_rests
+from rmpcgen.records import Array
+
+_GAINS = 2.0 ** -np.arange(1, 16)  # each is exact in every arithmetic
+_GAIN_MARGIN = 1.6  # the loop must stay stable with the estimate this much quicker
+_MOST_LOAD = 1.5  # scaled, in one sample: it then fits a fixed-point signal
+
+
+def _loop_cost(problem: Problem, K: Array, shift: Array, gain: float, g: int) -> float:
+    """Under vertex g and the unclipped linear law: the cost of a step in each load, and of noise while that settles.
+
+    The loop's state is (z, q), where the estimate is  q + gain * the measured x.
+    """
+    n, nx = problem.n, problem.frame.nx
+    # Each of these is a map from (z, q, the sensor's error).
+    z, q, error = np.split(np.eye(2 * n + nx), [n, n + nx])
+    load = q + gain * (z + error)[:nx]
+    u = shift[n:] @ load + K @ (z + error - shift[:n] @ load)
+    y = np.vstack([z, u])
+    following = np.vstack(
+        [problem.AB[g] @ y, (1 - gain) * load - gain * problem.middle[:nx] @ np.vstack([z + error, u])]
+    )
+    closed, noisy = following[:, : n + nx], following[:, n + nx :]
+    if np.abs(np.linalg.eigvals(closed)).max() > 1 - 1e-7:
+        return np.inf
+    stage = y.T @ problem.weights() @ y
+    to_go = solve_discrete_lyapunov(closed.T, stage[: n + nx, : n + nx], method="bilinear")
+    # With no load in the spec, a small one at the input is still to be taken up.
+    pushes = np.pad(np.hstack([steady_pushes(problem)[g], 1e-2 * problem.B[g]]), ((0, nx), (0, 0)))
+    starts = np.linalg.solve(np.eye(n + nx) - closed, pushes)
+    noise = np.diag(noisy.T @ to_go @ noisy + stage[n + nx :, n + nx :]) @ problem.sensor**2 / 3
+    return float(np.trace(starts.T @ to_go @ starts) + 2 * settling_steps(problem) * noise)
+
+
+def _estimate_gain(problem: Problem, shift: Array) -> float:
+    K = resting_gain(problem)
+
+    def costs(gain: float) -> Array:
+        return np.array([_loop_cost(problem, K, shift, gain, g) for g in some_vertices(problem)])
+
+    found = np.array([np.where(np.isfinite(costs(_GAIN_MARGIN * gain)), costs(gain), np.inf) for gain in _GAINS])
+    stable = np.isfinite(found)
+    return float(_GAINS[np.lexsort((np.where(stable, found, 0).sum(1), -stable.sum(1)))[0]])
+
+
+def estimated_loads(problem: Problem, gain: float | None) -> Loads:
+    """The gain is chosen here, unless an earlier choice is given."""
+    frame, nx, n = problem.frame, problem.frame.nx, problem.n
+    assert frame.tracking
+    # With a delay, the columns of the previous input and of the move together are B.
+    middle = problem.middle[:nx]
+    rates = np.hstack([middle[:, :nx] - np.eye(nx), middle[:, n:] + (middle[:, nx:n] if frame.remembers else 0)])
+    C = frame.tracking.C * frame.scale[:nx]
+    shift = rest_changes(rates, C, np.ones(nx + problem.m), -np.eye(nx + frame.nr, nx))[0]
+    # Twice what any plant needs at rest, and room for a load at the input that the spec does not know of.
+    rests = true_rests(problem)
+    needed = np.abs(rests[..., :nx] - rests @ middle.T).max((0, 1))
+    most = np.minimum(2 * needed + np.abs(rates[:, nx:]).sum(1) + 1e-6, _MOST_LOAD)
+    return Loads(
+        shift=shift * frame.scale[:, None] / frame.scale[:nx],
+        most=most * frame.scale[:nx],
+        gain=gain or _estimate_gain(problem, frame.on_z_and_u(shift)),
+    )
