@@ -4,25 +4,25 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rmpcgen.certificate.chain import make_chain, preference
-from rmpcgen.certificate.ellipsoids import EllipsoidStart, design_ellipsoids, first_ellipsoids, is_disturbed, normalised
-from rmpcgen.certificate.fitting import SMALLEST_TERMINAL, fitted
-from rmpcgen.certificate.gains import FEW_FACES, WORD_PRICE, PolytopeSearch, lqr_gains, suits_polytopes
+from rmpcgen.certificate.chain import Chain, make_chain, preference
+from rmpcgen.certificate.ellipsoids import FIXED_ERROR, EllipsoidStart, design_ellipsoids, first_ellipsoids, is_disturbed, normalised
+from rmpcgen.certificate.fitting import SMALLEST_TERMINAL, fitted, offset_free_growth
+from rmpcgen.certificate.gains import FEW_FACES, WORD_PRICE, PolytopeSearch, lqr_gains, suits_polytopes, weighed_size
 from rmpcgen.certificate.margins import Margins
-from rmpcgen.certificate.polytopes import Work
+from rmpcgen.certificate.polytopes import Work, nest_for
 from rmpcgen.certificate.record import InvariantSet, Table
-from rmpcgen.certificate.shapes import Polytope
+from rmpcgen.certificate.shapes import Polytope, Shape
+from rmpcgen.certificate.targets import Targets
 from rmpcgen.problem import Problem
 from rmpcgen.problem.interface import make_interface
 from rmpcgen.records import Array, Progress, silent
 from rmpcgen.teacher import Labels, Teacher
 
-_STATES = 6000
-_FIXED_POINT = 2e-6  # about what fixed point adds to a conversion
 _WORTHWHILE = 0.002  # of the region: the least that a polytope must add, beyond the price of its constants
 _MOST_POLYTOPES = 3  # of each tier
 _WORK = 1e9, 6e10  # for the first gains, and for each whole region that is left to gain: about 2 s and 120 s
 _AT_REST = 4  # a multiply-add in every step costs as much as so many constants
+_OFFSET_PRICE = 1.0  # for a final set that keeps the state from some rest with no offset
 _FINAL_SET_PRICE = 0.02  # of what is certified, for a final set smaller by a factor of e or by a tenth of the region
 
 
@@ -35,36 +35,33 @@ class Start:
 
 
 class _Selection:
-    """Sets are judged on uniform draws from the region, about any setpoint, that meet the hard limits."""
+    """With `travels`, the proposer will go its own way to each setpoint, and sets are judged on that too."""
 
-    def __init__(self, problem: Problem, seed: int) -> None:
+    def __init__(self, problem: Problem, seed: int, travels: bool = False) -> None:
         self.problem, self.seed, io = problem, seed, make_interface(problem.frame)
-        self.margins, self.padded = Margins(problem, io), Margins(problem, io, padding=_FIXED_POINT)
-        rng, ends = np.random.default_rng([seed, 5]), self.margins.plant.setpoints
-        z = rng.uniform(problem.region_min, problem.region_max, (_STATES, problem.n))
-        z = z[problem.within_limits(z)] if problem.within_limits(z).mean() > 0.1 else z
-        v = rng.uniform(ends[0], ends[1], (len(z), ends.shape[1])) * (rng.random((len(z), 1)) < 0.5)
-        self.states = np.hstack([z, v])
+        self.margins, self.padded = Margins(problem, io), Margins(problem, io, padding=FIXED_ERROR)
+        self.targets = Targets(problem, self.margins.plant, seed, travels)
+        self._held: dict[int, tuple[Shape, Array]] = {}
 
     def sound(self, sets: list[InvariantSet]) -> list[InvariantSet]:
         """Scaling an ellipsoid's rows changes how they round, which a few do not survive."""
         return list(filter(None, (fitted(self.margins, each) for each in sets)))
 
     def covered(self, sets: list[InvariantSet]) -> Array:
-        return (
-            np.asarray((Table(tuple(sets)).levels(self.states) <= 1).any(1))
-            if sets
-            else np.zeros(len(self.states), bool)
-        )
+        for shape in (each.shape for each in sets if id(each.shape) not in self._held):
+            self._held[id(shape)] = shape, self.targets.held(shape)
+        return np.asarray(np.any([np.zeros(len(self.targets), bool), *(self._held[id(each.shape)][1] for each in sets)], 0))
+
+    def _final_size(self, chain: Chain) -> float:
+        """The scaled size of the final set. It is infinite where there is no certificate."""
+        sizes = [weighed_size(self.problem, each.shape.extent) for each in chain.sets[: chain.terminal]]
+        return float(max(max(sizes, default=np.inf), 100 * SMALLEST_TERMINAL))
 
     def final_size(self, sets: list[InvariantSet]) -> float:
-        """The largest scaled extent of the final set. It is infinite where there is no certificate."""
-        chain = make_chain(self.margins, sets)
-        extents = [each.shape.extent[: self.problem.n].max() for each in chain.sets[: chain.terminal]]
-        return float(max(max(extents, default=np.inf), 30 * SMALLEST_TERMINAL))
+        return self._final_size(make_chain(self.margins, sets))
 
     def search(self, gains: list[Array], soft: bool, work: float) -> PolytopeSearch:
-        search = PolytopeSearch(self.problem, self.padded, self.states, soft, Work(work), self.seed)
+        search = PolytopeSearch(self.problem, self.padded, self.targets, soft, Work(work), self.seed)
         search.start(gains)
         return search
 
@@ -78,28 +75,43 @@ class _Selection:
         widest = sorted(rivals, key=lambda each: -self.covered([each]).mean())[:4]
         gains = [*(each.F for each in widest), *lqr_gains(self.problem)]
         search = self.search(gains, soft, _WORK[0] + _WORK[1] * left**2 / 8)
-        steadiest = search.steadiest(Work(_WORK[0])) if steadier else None
+        steadiest = search.steadiest(_WORK[0]) if steadier else None
+        if steadiest:
+            added = self.nests(steadiest)
+            rivals = self._ending_first([*rivals, *added, steadiest])
         for turn in range(_MOST_POLYTOPES):
-            covered = self.covered(rivals + added + ([steadiest] if steadiest else []))
+            covered = self.covered(rivals + added)
             search.improve(covered, _WORK[1] / 8**turn)
             if not (found := search.worthiest(covered, _WORTHWHILE, steadiest, Work(4 * _WORK[0]))):
                 break
             added += found
         return added + ([steadiest] if steadiest else [])
 
+    def _ending_first(self, sets: list[InvariantSet]) -> list[InvariantSet]:
+        """Those that lead to the first terminal set. The others would widen the final set, so they are no rivals."""
+        chain, leading = make_chain(self.margins, sets), {0}
+        for k, successor in enumerate(chain.successors):
+            leading |= {k} if successor in leading else set()
+        return [each for k, each in enumerate(chain.sets) if k in leading]
+
+    def nests(self, steadiest: InvariantSet) -> list[InvariantSet]:
+        nest = nest_for(self.padded, steadiest)
+        return [nest] if nest else []
+
     def _loss(self, sets: list[InvariantSet]) -> float:
         tiers = (self.covered(sets), self.covered([each for each in sets if not each.soft]))
-        size, chain = self.final_size(sets), make_chain(self.margins, sets)
+        chain = make_chain(self.margins, sets)
+        size, terminal = self._final_size(chain), [each.shape for each in chain.sets[: chain.terminal]]
+        leaves_offset = all(offset_free_growth(self.margins, each) > 1 for each in terminal)
         # At rest, each step tests a terminal set at every vertex, and for the sample.
-        at_rest = (len(self.problem.A) + 3) * sum(each.shape.words for each in chain.sets[: chain.terminal])
+        at_rest = (len(self.problem.A) + 3) * sum(each.words for each in terminal)
         words = sum(each.shape.words for each in sets) + _AT_REST * at_rest
-        return float(
-            -np.log(np.mean(tiers) + 1e-3) + _FINAL_SET_PRICE * (np.log(size) + 10 * size) + WORD_PRICE * words
-        )
+        prices = _FINAL_SET_PRICE * (np.log(size) + 10 * size) + WORD_PRICE * words + _OFFSET_PRICE * leaves_offset
+        return float(prices - np.log(np.mean(tiers) + 1e-3))
 
     def _stands_out(self, each: InvariantSet, rivals: list[InvariantSet]) -> bool:
         """Whether some of an ellipsoid's edge lies outside the rivals, so that the guard would ever choose it."""
-        directions = np.random.default_rng(0).normal(size=(200, self.states.shape[1]))
+        directions = np.random.default_rng(0).normal(size=(200, self.margins.d))
         edge = each.shape.farthest(directions) * 0.99
         return not rivals or (Table(tuple(rivals)).levels(edge) > 1).all(1).mean() > 0.05
 
@@ -107,7 +119,7 @@ class _Selection:
         """Leave out the owner of the widest terminal set, again and again, and keep the best table on the way."""
         tables = [sets]
         while (chain := make_chain(self.margins, tables[-1])).terminal > 1:
-            widest = max(chain.sets[: chain.terminal], key=lambda each: each.shape.extent[: self.problem.n].max())
+            widest = max(chain.sets[: chain.terminal], key=lambda each: weighed_size(self.problem, each.shape.extent))
             tables.append([each for each in tables[-1] if each.F is not widest.F])
         return min(tables, key=self._loss)
 
@@ -143,8 +155,8 @@ def find_start(teacher: Teacher, z: Array) -> Start | None:
                 return Start(ellipsoids, sets)
     if suits_polytopes(selection.margins, needed=True):
         search = selection.search(lqr_gains(problem), False, _WORK[0])
-        if (found := search.steadiest(Work(_WORK[0]))) and np.isfinite(selection.final_size([found])):
-            return Start(None, [found])
+        if (found := search.steadiest(_WORK[0])) and np.isfinite(selection.final_size([found])):
+            return Start(None, [found, *selection.nests(found)])
     return None
 
 
@@ -162,10 +174,10 @@ def with_polytopes(problem: Problem, table: Table, seed: int) -> Table:
 
 
 def design_tables(
-    teacher: Teacher, feasible: Labels, start: Start, seed: int, is_the_controller: bool, progress: Progress = silent
+    teacher: Teacher, feasible: Labels, start: Start, seed: int, is_the_controller: bool, travels: bool = False, progress: Progress = silent
 ) -> list[Table]:
     """The best table, and then any smaller one. With no network, the table `is_the_controller`, and its cost counts."""
-    selection, stage = _Selection(teacher.problem, seed), "Choosing the guard's table"
+    selection, stage = _Selection(teacher.problem, seed, travels), "Choosing the guard's table"
     sets = design_ellipsoids(start.ellipsoids, selection.margins, feasible, seed, progress) if start.ellipsoids else []
     sets = selection.sound(sets)
     if not np.isfinite(selection.final_size(sets)):
@@ -174,4 +186,4 @@ def design_tables(
     best = selection.pruned(_with_polytopes(selection, sets), is_the_controller)
     progress(f"{stage}: polytopes", 1, 1)
     has_more = any(all(each is not one for one in sets) for each in best)
-    return [Table(tuple(each)) for each in ([best, sets] if has_more else [best])]
+    return [Table(tuple(each)) for each in ([best, selection.pruned(sets, True)] if has_more else [best])]

@@ -20,7 +20,7 @@ from rmpcgen.teacher.workers import entries
 _ROUNDS = 8
 _BATCH = 8
 _SHARES = 0.5, 0.9
-_FIXED_ERROR = 2e-6  # about what fixed point adds to each entry of a sample
+FIXED_ERROR = 2e-6  # about what fixed point adds to each entry of a sample
 _LARGEST_RADIUS = 30.0  # the radii share one factor, which brings the largest to this
 
 
@@ -69,7 +69,7 @@ def _sound_candidates(at: Coordinates, margins: Margins, requests: list[Request]
                 core = found.core.bound[0] + 2 * (wider.bound[0] - each.shape.bound[0])
                 if core < found.shape.bound[0]:
                     sets.append(_rescaled(found, 1 / factor))
-                    cores.append(np.array([core, core + 10 * _FIXED_ERROR * np.abs(wider.rows).sum()]) / factor)
+                    cores.append(np.array([core, core + 10 * FIXED_ERROR * np.abs(wider.rows).sum()]) / factor)
     return Pool([], np.zeros((0, 2))) + Pool(sets, np.reshape(cores, (-1, 2)))
 
 

@@ -10,9 +10,8 @@ from rmpcgen.certificate.shapes import Ellipsoid, Shape
 from rmpcgen.records import Array
 
 LARGEST_RADIUS = 40.0  # with sensor error a threshold is up to 1.5 times this, and fixed-point norms saturate at 64
-SMALLEST_TERMINAL = (
-    1e-4  # of the region. A smaller final set is of no use, and a proposer would take longer to reach it
-)
+# Of the region. A smaller final set is of no use, and a proposer would take longer to reach it.
+SMALLEST_TERMINAL = 3e-5
 _STRICT = 1 - 1e-8  # of each bound, that the next state must stay under
 # A terminal set is this many times the least that would do, if that holds. More leaves a proposer freer near rest.
 _TERMINAL_GROWTHS = 1.3, 1.1, 1.01

@@ -11,6 +11,7 @@ from rmpcgen.certificate.margins import Margins
 from rmpcgen.certificate.polytopes import Work, core_within, decay, disturbed_reach, largest_polytope, small_core
 from rmpcgen.certificate.record import InvariantSet
 from rmpcgen.certificate.shapes import Polytope
+from rmpcgen.certificate.targets import Targets
 from rmpcgen.problem import Problem
 from rmpcgen.problem.lqr import stabilising_gains
 from rmpcgen.records import Array
@@ -19,6 +20,7 @@ WORD_PRICE = 5e-6  # the share of the region that one more constant, and its mul
 FEW_FACES = 64  # a polytope with no more is about as cheap to test as the ellipsoids that it covers
 _MOST_DIMENSIONS, _MOST_BRANCHES = 5, 27  # one more dimension is tried where there is no ellipsoid
 _BOX = 4.0  # times the region: a state may pass beyond the region on its way in
+_BEYOND_WAYPOINTS = 1.5
 # By dimension, to start from. Deeper cuts lose volume, and need fewer faces.
 _DEPTHS = 0.004, 0.004, 0.05, 0.4, 0.4, 0.4
 _COARSE = 0.5  # the depth for a polytope whose gain matters, and not its size
@@ -27,6 +29,8 @@ _STALE = 40  # tries with no gain, that end a search
 _BLENDS = 0.6, 0.35, 0.2, 0.1, 0.05  # of the way to the steadiest gain, for the next link of a chain
 _MOST_LINKS = 6
 _SLOW, _SLOWEST = 10, 50  # times the first gains' time constant: past the one a gain pays, and past the other it is out
+_EVEN = 0.1  # of the weight in a set's size, that all states share alike
+_SHALLOWER = 0.15, 0.02  # times the usual depth, where that leaves no polytope
 _MOST_FILLED = 0.87  # past this, a polytope's core is too wide to lead on to another
 
 
@@ -39,6 +43,15 @@ def lqr_gains(problem: Problem) -> list[Array]:
     efforts, n, m = (1, 0.03, 30, 1000), problem.n, problem.m
     even = (np.diag([1] * n + [effort] * m) for effort in efforts)
     return stabilising_gains(problem.A.mean(0), problem.B.mean(0), [*map(problem.weights, efforts), *even])
+
+
+def weighed_size(problem: Problem, extent: Array) -> float:
+    """The root mean square of a set's scaled extents. Mostly they count as the cost and the setpoints weigh them."""
+    frame, weights = problem.frame, np.diag(problem.Q) / np.trace(problem.Q)
+    if frame.tracking:
+        tracked = np.pad((frame.tracking.C * frame.scale[: frame.nx]) ** 2, ((0, 0), (0, problem.n - frame.nx)))
+        weights = (weights + (tracked / tracked.sum(1, keepdims=True)).mean(0)) / 2
+    return float(np.sqrt(((1 - _EVEN) * weights + _EVEN / problem.n) @ extent[: problem.n] ** 2))
 
 
 def _perturbed(F: Array, rng: np.random.Generator) -> Array:
@@ -55,7 +68,7 @@ def _unsteadiness(margins: Margins, F: Array) -> float:
     if decay(margins, F) <= 0:
         return np.inf
     reach = disturbed_reach(margins, F)
-    return float(np.sqrt(reach.max() * np.exp(np.log(reach).mean())) * np.abs(F).sum() ** 0.25)
+    return float(weighed_size(margins.problem, reach) * np.abs(F).sum() ** 0.15)
 
 
 def _steadied(margins: Margins, F: Array, rng: np.random.Generator) -> list[Array]:
@@ -87,14 +100,15 @@ class _Found:
 
 
 class PolytopeSearch:
-    """`states` are points (z, v) that should be certified. Every polytope that was found stays a candidate."""
+    """Every polytope that was found stays a candidate."""
 
-    def __init__(self, problem: Problem, margins: Margins, states: Array, soft: bool, work: Work, seed: int) -> None:
-        self.margins, self.states, self.soft, self.work = margins, states, soft, work
+    def __init__(self, problem: Problem, margins: Margins, targets: Targets, soft: bool, work: Work, seed: int) -> None:
+        self.margins, self.targets, self.soft, self.work = margins, targets, soft, work
         self.rng, self.found = np.random.default_rng([seed, 4]), list[_Found]()
         self.gains, self.depth, self.usual_decay = list[Array](), _DEPTHS[margins.d - 1], 0.0
         travel = np.abs(margins.plant.rest[: problem.n]) @ np.ptp(margins.plant.setpoints, axis=0)
-        self.box = np.minimum(_BOX * np.maximum(problem.region_max, -problem.region_min) + travel, 100)
+        passed = _BEYOND_WAYPOINTS * np.abs(targets.waypoints[:, : problem.n]).max(0, initial=0)
+        self.box = np.minimum(np.maximum(_BOX * np.maximum(problem.region_max, -problem.region_min), passed) + travel, 100)
 
     def attempt(self, F: Array, depth: float, work: Work | None = None) -> _Found | None:
         F, work = F.astype(np.float32).astype(float), work or self.work
@@ -103,14 +117,19 @@ class PolytopeSearch:
         if not (shape := largest_polytope(self.margins, F, self.box, self.soft, depth, work)):
             return None
         filled = float((disturbed_reach(self.margins, F) / shape.extent[: self.margins.n]).max())
-        self.found.append(_Found(F, depth, shape, shape.levels(self.states) <= 1, rate, filled))
+        self.found.append(_Found(F, depth, shape, self.targets.held(shape), rate, filled))
         return self.found[-1]
 
     def start(self, gains: Iterable[Array]) -> None:
         self.gains = [_stabilised(self.margins, F, self.rng) for F in gains]
         self.usual_decay = float(np.clip(np.median([decay(self.margins, F) for F in self.gains]), 0, 0.2))
-        for F in self.gains:
-            self.attempt(F, self.depth)
+        failed = [F for F in self.gains if not self.attempt(F, self.depth)]
+        # Some setpoint's rest is often near a limit, where little room is left to contract in.
+        for F in failed if self.margins.d > self.margins.n else ():
+            self._deepest(F, [share * self.depth for share in _SHALLOWER], self.work.left / 4)
+
+    def _deepest(self, F: Array, depths: list[float], work: float) -> _Found | None:
+        return next(filter(None, (self.attempt(F, depth, Work(work)) for depth in depths)), None)
 
     def _worth(self, found: _Found, covered: Array) -> float:
         overfilled = 0.2 * max(0, found.filled - _MOST_FILLED) * found.holds.mean()
@@ -143,14 +162,13 @@ class PolytopeSearch:
         core = small_core(self.margins, found.F, found.shape)
         return InvariantSet(found.shape, found.F, core, self.soft) if core else None
 
-    def steadiest(self, work: Work) -> InvariantSet | None:
+    def steadiest(self, work: float) -> InvariantSet | None:
         """A polytope whose gain holds the state close to rest."""
         first = min([each.F for each in self.found] or self.gains, key=partial(_unsteadiness, self.margins))
         gains = _steadied(self.margins, first, self.rng)[::-1]
-        attempts = (
-            self.attempt(F, _COARSE, work) or self.attempt(F, self.depth, work)
-            for F in (*gains[: -1 : 1 + len(gains) // 4], first)
-        )
+        depths = [_COARSE, self.depth, *(share * self.depth for share in _SHALLOWER)]
+        # A failure can take long, so each attempt gets its own share of the work.
+        attempts = (self._deepest(F, depths, work / 4) for F in (*gains[: -1 : 1 + len(gains) // 4], first))
         return next(filter(None, (self._with_core(each) for each in attempts if each)), None)
 
     def _emptier(self, found: _Found) -> list[_Found]:

@@ -9,19 +9,24 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial import QhullError
 
-from rmpcgen.certificate.fitting import SMALLEST_TERMINAL, contracts, is_sound
+from rmpcgen.certificate.chain import least_step
+from rmpcgen.certificate.fitting import SMALLEST_TERMINAL, contracts, is_sound, offset_free_growth, terminal_for
 from rmpcgen.certificate.margins import Margins
+from rmpcgen.certificate.record import InvariantSet
 from rmpcgen.certificate.shapes import Polytope, box_support
+from rmpcgen.problem.record import EXTENT
 from rmpcgen.records import Array
 
 MOST_FACES = 1000
 _ROUNDS = 400
+_MOST_WANTED = 0.8 * EXTENT  # that a gain may ask of an input, before the clip
 _STOP = (
     0.1  # of the contraction that a cut aims at, which is enough to stop. The gap between them sets the faces' number
 )
 _STRIDE = 0.05  # a step in which the closed loop moves the state by less is lengthened to this, for the cuts
 # A core's box, in times the reach of the worst disturbance under constant plants, and the depth of its cuts.
 _CORE_BOXES = (1.15, 0.02), (1.4, 0.02), (1.8, 0.02), (2.5, 0.03), (2.0, 0.3), (4.0, 0.4), (10.0, 0.5), (40.0, 0.6)
+_NEST_BOXES = 1.1, 1.3, 1.7, 2.5, 4.0, 8.0  # times what a terminal set must hold
 _CORE_WORK = 4e9
 
 
@@ -116,6 +121,8 @@ def largest_polytope(
     """Within a box, and inside the limits. None where there is none, or it has too many faces."""
     shape: Polytope | None = _box(margins, half_widths)
     error = margins.plant.sensor + margins.sample_error(half_widths)
+    wanted = np.pad(np.vstack([F, -F]), ((0, 0), (0, margins.d + 1 - margins.n)))
+    wanted[:, -1] = -_MOST_WANTED
     try:
         # The limits must hold for samples, which lie about one error beyond the set. A sharp corner can need more.
         for errors in (1.1, 2.0, 4.0):
@@ -124,7 +131,7 @@ def largest_polytope(
                 shape if errors > 1.1 else _box(margins, np.minimum(half_widths, 1)), F, soft
             )
             limits[:, -1] += errors * np.abs(limits[:, : margins.n]) @ error + errors * 1e-5 * np.abs(limits[:, -1])
-            shape = _cut_down(margins, shape, F, limits, depth, work)
+            shape = _cut_down(margins, shape, F, np.vstack([limits, wanted]), depth, work)
             if not shape or is_sound(margins, shape, F, soft):
                 return shape
     except (QhullError, np.linalg.LinAlgError):
@@ -158,13 +165,35 @@ def _core(margins: Margins, F: Array, outer: Polytope, depth: float, work: Work)
 def small_core(margins: Margins, F: Array, outer: Polytope) -> Polytope | None:
     """Invariant under the same gain as `outer`, and little larger than the disturbance needs."""
     reach, widest, work = disturbed_reach(margins, F), outer.extent[: margins.n], Work(_CORE_WORK)
-    boxes = _CORE_BOXES if reach.max() > 10 * SMALLEST_TERMINAL else _CORE_BOXES[4:]
+    boxes = _CORE_BOXES if reach.max() > 30 * SMALLEST_TERMINAL else _CORE_BOXES[4:]
     reach = np.maximum(reach, 0.05 * reach.max() * widest / widest.max())
     for growth, depth in boxes:
         if core := _core(margins, F, _box(margins, growth * reach), depth, work):
             # It may become a terminal set, tested at every step. A slightly larger box often needs far fewer faces.
             roomier = _core(margins, F, _box(margins, 1.25 * growth * reach), depth, work)
             return roomier if roomier and len(roomier.rows) < 0.6 * len(core.rows) else core
+    return None
+
+
+def nest_for(margins: Margins, given: InvariantSet) -> InvariantSet | None:
+    """A grown copy of a core need not be invariant, since the limits and each plant's own rest do not grow with it.
+
+    Then this is a small polytope about the core, with the same gain, that can be terminal in that copy's place.
+    """
+
+    def suits(terminal: InvariantSet | None) -> bool:
+        return terminal is not None and offset_free_growth(margins, terminal.shape) < 1
+
+    terminal = terminal_for(margins, given, least_step(margins))
+    if terminal and terminal.shape is not given.shape and suits(terminal):
+        return None
+    n, work = margins.n, Work(_CORE_WORK)
+    needed = np.maximum(given.core.extent[:n], np.abs(margins.offset_free[:, :n]).max(0, initial=0))
+    for growth in _NEST_BOXES:
+        box = growth * (needed + 2 * margins.plant.sensor)
+        if shape := largest_polytope(margins, given.F, box, False, 0.02, work):
+            if suits(terminal_for(margins, nest := InvariantSet(shape, given.F, given.core), least_step(margins))):
+                return nest
     return None
 
 

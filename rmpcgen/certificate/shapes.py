@@ -86,6 +86,12 @@ class Ellipsoid(_Shape):
         """The factor by which the set must grow about z = 0, at that setpoint, to hold each point."""
         return np.asarray(self.measures(s)[..., 0] / self.bound[0])
 
+    def meets(self, starts: Array, ways: Array) -> Array:
+        """Whether the set holds some point of each segment from a start to that start plus its way."""
+        start, way = (each[:, : self.n] @ self.rows.T for each in (starts, ways))
+        share = (-(start * way).sum(1) / ((way * way).sum(1) + 1e-300)).clip(0, 1)
+        return np.asarray(self.levels(starts + share[:, None] * ways) <= 1)
+
     def tangents(self, z: Array) -> Array:
         """For each z, the row that gives its level at v = 0, and no more than the level at any other z."""
         image = z @ self.rows.T
@@ -158,6 +164,12 @@ class Polytope(_Shape):
         else:
             levels = [(each[:, : self.n] @ (H / self.bound)).max(1) for each in batches]
         return np.concatenate(levels).reshape(s.shape[:-1])
+
+    def meets(self, starts: Array, ways: Array) -> Array:
+        slopes = ways @ self.rows.T
+        shares = (self.bound - self.measures(starts)) / np.where(np.abs(slopes) < 1e-30, 1e-30, slopes)
+        falling = slopes <= -1e-30
+        return np.asarray(shares.max(1, where=falling, initial=0) <= shares.min(1, where=~falling, initial=1))
 
     def tangents(self, z: Array) -> Array:
         polar = self.rows[:, : self.n] / self.bound[:, None]

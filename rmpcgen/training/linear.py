@@ -4,14 +4,20 @@ import numpy as np
 
 from rmpcgen.network import Linear
 from rmpcgen.problem import Problem
+from rmpcgen.problem.interface import make_interface
 from rmpcgen.problem.lqr import resting_gain
 from rmpcgen.records import Array
 
+_LARGEST = 64.0  # scaled: far past any move in the region, and far inside a fixed-point signal
+
 
 def linear_law(problem: Problem, gain: Array) -> Linear:
-    """Its bound is the inputs' whole span, so from any rest it reaches both limits."""
-    span = np.ptp(problem.frame.scaled_limits()[0], axis=0)
-    return Linear(gain.astype(np.float32), np.minimum(np.ceil(64 * span) / 64, 64).astype(np.float32))
+    """Its bound reaches either limit of each input from any rest that may be aimed at."""
+    io, n = make_interface(problem.frame), problem.n
+    aimed = np.sort([io.aim.shift[n:] * io.aim.low, io.aim.shift[n:] * io.aim.high], axis=0).sum(2) / io.scale[n:]
+    low, high = problem.frame.scaled_limits()[0]
+    bound = np.minimum(np.maximum(high - aimed[0], aimed[1] - low), high - low)
+    return Linear(gain.astype(np.float32), np.minimum(np.ceil(64 * bound) / 64, _LARGEST).astype(np.float32))
 
 
 def resting_law(problem: Problem) -> Linear:

@@ -58,7 +58,7 @@ class Refusal:
     def __call__(self, z: Tensor, u: Tensor, margin: float) -> Tensor:
         """Zero where the move stays under each of the guard's thresholds times `margin`."""
         y = torch.cat([z, u], 2).flatten(0, 1)
-        following = torch.einsum("gij,nj->ngi", self.loop.AB, y)
+        following = torch.einsum("gij,nj->ngi", self.loop.AB[: len(self.guard.M)], y)
         has_soft = self.guard.hard < len(self.guard.sets)
         in_hard_set = (
             self.holds(z, sets=self.guard.hard).flatten() if has_soft else torch.ones_like(y[:, 0], dtype=torch.bool)

@@ -10,30 +10,35 @@ from rmpcgen.problem.lqr import factor, nominal_lqr, settling_steps
 from rmpcgen.training.model import Core, Encoding, predict
 
 
-def _tamed(z: Tensor, gradient: Tensor) -> Tensor:
+def tamed(z: Tensor, gradient: Tensor) -> Tensor:
     """A run that passes a steep part of the law has a gradient that grows without bound, and would drown the others."""
     sizes: Tensor = gradient.norm(dim=1, keepdim=True) * z.norm(dim=1, keepdim=True) + 1e-30
-    return gradient * torch.clamp(2 * sizes.quantile(0.8) / sizes, max=1)
+    return gradient * torch.clamp(2 * sizes.kthvalue(1 + 4 * len(sizes) // 5, 0).values / sizes, max=1)
 
 
-class Rollouts:
+class Plants:
     """Moves are clipped to the true limits, lopsided or not."""
 
-    def __init__(self, problem: Problem, encoding: Encoding) -> None:
-        frame, self.encoding = problem.frame, encoding
-        self.AB, self.size = self.tensor(problem.AB), encoding.move_size.float()
-        self.harm = self.tensor(factor(nominal_lqr(problem)[0]) @ problem.AB).mT
-        self.box, rates = map(self.tensor, frame.scaled_limits())
-        self.rates = rates if frame.remembers else None
-        self.whole_run = min(300, 2 * settling_steps(problem))
+    def __init__(self, problem: Problem, device: str | torch.device) -> None:
+        self.device = device
+        self.box, rates = map(self.tensor, problem.frame.scaled_limits())
+        self.rates = rates if rates.isfinite().any() else None
 
     def tensor(self, array: object) -> Tensor:
-        return torch.tensor(array, dtype=torch.float32, device=self.encoding.mean.device)
+        return torch.tensor(array, dtype=torch.float32, device=self.device)
 
     def clip(self, z: Tensor, u: Tensor) -> Tensor:
         if self.rates is not None:
             u = u.clamp(*(z[..., -u.shape[-1] :] + end for end in self.rates))
         return u.clamp(*self.box)
+
+
+class Rollouts(Plants):
+    def __init__(self, problem: Problem, encoding: Encoding) -> None:
+        super().__init__(problem, encoding.mean.device)
+        self.encoding, self.AB, self.size = encoding, self.tensor(problem.AB), encoding.move_size.float()
+        self.harm = self.tensor(factor(nominal_lqr(problem)[0]) @ problem.AB).mT
+        self.whole_run = min(300, 2 * settling_steps(problem))
 
     def _plants(self, steps: int, count: int) -> Tensor:
         """Vertex sequences, from ones that never switch to ones that switch at every step."""
@@ -54,5 +59,5 @@ class Rollouts:
             vertex[:hostile] = (y.detach()[:hostile] @ self.harm).square().sum(2).argmax(0) if hostile else 0
             states.append((self.AB[vertex.clone()] * y[:, None]).sum(2).clamp(-1e3, 1e3))
             if states[-1].requires_grad:
-                states[-1].register_hook(partial(_tamed, states[-1].detach()))
+                states[-1].register_hook(partial(tamed, states[-1].detach()))
         return torch.stack(states), torch.stack(moves)

@@ -1,0 +1,190 @@
+"""The job that a controller is there for: starts, changes of setpoint and load, plants and noise, in closed loop.
+
+States are scaled distances from the operating point. Tensors are indexed by any step, then by run.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rmpcgen.certificate import Guard
+from rmpcgen.problem import Problem
+from rmpcgen.problem.dynamics import dynamics_of
+from rmpcgen.problem.interface import LOAD_SCALE
+from rmpcgen.problem.lqr import factor, nominal_lqr
+from rmpcgen.problem.setpoints import rest_maps
+from rmpcgen.records import Array
+from rmpcgen.training.rollouts import Plants, tamed
+from rmpcgen.verification.states import certified_states
+
+Proposer = Callable[[Tensor], Tensor]
+"""From z and the aim, as a network takes them, to the move."""
+Filter = Callable[[Tensor, Tensor], Tensor]
+"""From the measured state and the proposed input to the applied one."""
+
+_STARTS = 8192
+_MIDDLE = 0.25  # the share of runs on the middle plant
+# The shares of runs whose plant changes at random, and of those where it does harm. A plant that has setpoints mostly
+# keeps its parameters while it follows them.
+_RESTLESS, _RESTLESS_WITH_SETPOINTS = (0.25, 0.15), (0.08, 0.04)
+
+
+@dataclass(frozen=True)
+class Cases:
+    """Each is a start, and what it meets. `unrest` is the chance of another plant in each sample, or -1 for the worst."""
+
+    z: Tensor
+    goal: Tensor
+    load: Tensor  # as it is estimated at the start
+    plant: Tensor
+    unrest: Tensor
+    w: Tensor
+    w_spread: Tensor  # the disturbance is w, give or take so much in each sample
+    rest: Tensor  # the (z, u) that the cost is taken about
+
+    def __len__(self) -> int:
+        return len(self.z)
+
+    def __getitem__(self, rows: Tensor | slice) -> "Cases":
+        return Cases(*(getattr(self, field.name)[rows] for field in fields(self)))
+
+    def __add__(self, other: "Cases") -> "Cases":
+        return Cases(*(torch.cat([getattr(self, field.name), getattr(other, field.name)]) for field in fields(self)))
+
+
+@dataclass(frozen=True)
+class Runs:
+    """What came of some cases. `z` has one more step."""
+
+    z: Tensor
+    load: Tensor
+    given: Tensor  # to the proposer
+    wanted: Tensor  # before any clip or guard
+    u: Tensor
+
+
+def _each(matrices: Array, vectors: Array) -> Array:
+    return np.asarray(np.einsum("kij,kj->ki", matrices, vectors))
+
+
+class Job(Plants):
+    """The last of its plants is the middle one."""
+
+    def __init__(self, problem: Problem, guard: Guard, device: str) -> None:
+        super().__init__(problem, device)
+        frame, tensor, io = problem.frame, self.tensor, guard.interface
+        self.problem, self.guard, self.dynamics = problem, guard, dynamics_of(problem)
+        self._AB = np.concatenate([problem.AB, problem.middle[None]])
+        self._D = np.concatenate([problem.D, problem.D.mean(0)[None]])[:, :, : len(problem.w_max)]
+        self.AB, self.D, self.sensor = tensor(self._AB), tensor(self._D), tensor(problem.sensor)
+        self.weights, self.P = tensor(problem.weights()), tensor(nominal_lqr(problem)[0])
+        self.harm = tensor(factor(nominal_lqr(problem)[0]))
+        self.aim_rest = tensor(io.aim.shift * io.aim.scale / io.scale[:, None])
+        self.middle = tensor(problem.middle[: frame.nx])
+        self.load_gain, self.most_load = frame.loads and frame.loads.gain, tensor(io.aim.high / io.aim.scale)[frame.nr :]
+        self._rests = rest_maps(problem, self._AB) if frame.tracking else None
+        self._starts = certified_states(problem, guard.table, _STARTS, np.random.default_rng(0))
+
+    def _rest(self, plant: Array, v: Array, w: Array) -> Array:
+        """Each plant's own rest at setpoint v, under a constant disturbance."""
+        nominal = v @ self.dynamics.rest.T
+        if self._rests is None:
+            return np.asarray(nominal)
+        pushed = _each(self._AB[plant], nominal) - nominal[:, : self.problem.n] + _each(self._D[plant], w)
+        return np.asarray(nominal + _each(self._rests[plant], pushed))
+
+    def draw(self, count: int, rng: np.random.Generator) -> Cases:
+        """Starts about a setpoint, at any scale. With setpoints, most then get another, and with loads, some a new load."""
+        problem, (low, high), n, nx = self.problem, self.dynamics.setpoints, self.problem.n, self.problem.frame.nx
+
+        def some(share: float) -> Array:
+            return rng.random((count, 1)) < share
+
+        def plants_and_loads() -> tuple[Array, Array]:
+            shares = np.where(some(0.5), rng.random((count, len(problem.w_max))).round(), rng.random((count, 1)))
+            plant = np.where(some(_MIDDLE)[:, 0], len(problem.A), rng.integers(len(problem.A), size=count))
+            return plant, problem.w_min + (problem.w_max - problem.w_min) * shares
+
+        (plant, w), is_noisy = plants_and_loads(), some(0.3 if problem.frame.loads else 0.7)
+        centre = (problem.w_min + problem.w_max) / 2
+        w = np.where(is_noisy, centre, w)
+        start, goal = low + (high - low) * rng.beta(0.6, 0.6, (2, count, len(low)))
+        moves = some(0.7 * bool(len(low)))
+        goal = start + moves * (goal - start) * np.where(some(0.4), 10 ** rng.uniform(-2, 0, (count, 1)), 1)
+        scale = np.where(some(0.25), 10 ** rng.uniform(-2, 0, (count, 1)), 1) * ~(moves & some(0.6))
+        away = self._starts[rng.integers(len(self._starts), size=count)] * scale
+        before = start @ self.dynamics.rest.T
+        load = np.zeros((count, len(self.most_load)))
+        if problem.frame.loads:
+            # The loop was at rest before, on this plant or another, or it has only now been switched on.
+            (other, other_w), changed, running = plants_and_loads(), some(0.3), some(0.7)
+            earlier = self._rest(np.where(changed[:, 0], other, plant), start, np.where(changed, other_w, w))
+            before, away = np.where(running, earlier, before), away * ~(changed & running & ~moves)
+            load = (before[:, :nx] - before @ problem.middle[:nx].T) / LOAD_SCALE
+        switching, hostile = _RESTLESS_WITH_SETPOINTS if len(low) else _RESTLESS
+        unrest = np.where(some(hostile), -1, some(switching) * rng.random((count, 1)) ** 2)[:, 0]
+        tensor = self.tensor
+        return Cases(
+            z=tensor(before[:, :n] + away),
+            goal=tensor(goal),
+            load=tensor(load),
+            plant=tensor(plant).long(),
+            unrest=tensor(unrest),
+            w=tensor(w),
+            w_spread=tensor(is_noisy * (problem.w_max - centre)),
+            rest=tensor(self._rest(plant, goal, w if problem.frame.loads else 0 * w + centre)),
+        )
+
+    def _schedule(self, cases: Cases, steps: int) -> tuple[Tensor, Tensor, Tensor]:
+        """For each step and run: the plant, the disturbance, and the sensor's error."""
+
+        def noise(size: Tensor) -> Tensor:
+            return (2 * torch.rand(steps, *size.shape) - 1).to(size) * size
+
+        changes = torch.rand(steps, len(cases)).to(cases.unrest) < cases.unrest
+        drawn = torch.cat([cases.plant[None], torch.randint(len(self.AB) - 1, changes.shape).to(cases.plant)])
+        latest = (changes * torch.arange(1, steps + 1).to(cases.plant)[:, None]).cummax(0).values
+        return drawn.gather(0, latest), cases.w + noise(cases.w_spread), noise(self.sensor.expand(len(cases), -1))
+
+    def run(self, propose: Proposer, cases: Cases, steps: int, guard: Filter | None = None) -> Runs:
+        """With no guard, moves are only clipped, and gradients pass through."""
+        n, nx, hostile = self.problem.n, self.problem.frame.nx, torch.nonzero(cases.unrest < 0)[:, 0]
+        plants, disturbances, errors = self._schedule(cases, steps)
+        pushes = torch.einsum("tgij,tgj->tgi", self.D[plants], disturbances)
+        z, load, predicted = cases.z, cases.load, None
+        aim = torch.cat([cases.goal, load], 1)
+        rest, log = aim @ self.aim_rest.T, []
+        for plant, push, error in zip(plants, pushes, errors, strict=True):
+            seen = z + error if self.problem.sensor.any() else z
+            if self.load_gain and predicted is not None:
+                load = load.lerp((seen[:, :nx] - predicted) / LOAD_SCALE, self.load_gain)
+                aim = torch.cat([cases.goal, load := load.clamp(-self.most_load, self.most_load)], 1)
+                rest = aim @ self.aim_rest.T
+            given = torch.cat([seen - rest[:, :n], aim], 1) if aim.numel() else seen
+            wanted = rest[:, n:] + propose(given)
+            u = guard(seen, wanted) if guard else self.clip(z, wanted)
+            log.append((z, load, given, wanted, u))
+            y = torch.cat([z, u], 1)
+            if self.load_gain:
+                predicted = torch.cat([seen, u], 1) @ self.middle.T
+            if len(hostile) and len(self.AB) > 2:
+                following = y.detach()[hostile] @ self.AB[:-1].mT - cases.rest[hostile, :n]
+                plant = plant.index_put((hostile,), (following @ self.harm.T).square().sum(2).argmax(0))
+            z = torch.baddbmm(push[:, :, None], self.AB[plant], y[:, :, None])[:, :, 0].clamp(-1e3, 1e3)
+            if z.requires_grad:
+                z.register_hook(partial(tamed, z.detach() - cases.rest[:, :n]))
+        states, *others = (torch.stack(each) for each in zip(*log, strict=True))
+        return Runs(torch.cat([states, z[None]]), *others)
+
+    def to_go(self, cases: Cases, z: Tensor) -> Tensor:
+        error = z - cases.rest[:, : self.problem.n]
+        return torch.clamp((error @ self.P * error).sum(-1), min=1e-20)
+
+    def costs(self, cases: Cases, runs: Runs) -> Tensor:
+        """Of each run, with LQR's for what is left."""
+        y = torch.cat([runs.z[:-1], runs.u], 2) - cases.rest
+        return (y @ self.weights * y).sum((0, 2)) + self.to_go(cases, runs.z[-1])
