@@ -8,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 import rmpcgen
-from rmpcgen.terminal import running, show_diagnosis, show_report, show_scores, show_verdicts
+from rmpcgen.terminal import running, show_diagnosis, show_report, show_simulation, show_verdicts
 
 app = typer.Typer(
     help=rmpcgen.__doc__,
@@ -57,6 +57,33 @@ def _starts(x0: list[str], loose: list[str]) -> list[list[float]]:
     if loose and len(x0) != 1:
         raise typer.BadParameter(f"{loose[0]!r} belongs to no option. Write each start like 0.1,-2", param_hint="--x0")
     return [_numbers("--x0", " ".join([each, *loose])) for each in x0]
+
+
+def _number(option: str, whole: str, part: str, example: str) -> float:
+    try:
+        return float(part)
+    except ValueError as error:
+        raise typer.BadParameter(f"{whole!r} lacks a number. Write it like {example}", param_hint=option) from error
+
+
+def _schedule(entries: list[str]) -> tuple[list[float] | list[list[float]] | None, list[float | None] | None]:
+    """Setpoints and their times. Lone numbers with no times make one list, which may be one setpoint's outputs."""
+    parts = [each.partition("@") for each in entries]
+    rows = [_numbers("--reference", values) for values, _, _ in parts]
+    times = [_number("--reference", values + at + time, time, "250@120") if at else None for values, at, time in parts]
+    if any(time is not None for time in times):
+        return rows, times
+    return ([row[0] for row in rows] if all(len(row) == 1 for row in rows) else rows) or None, None
+
+
+def _parameters(entries: list[str]) -> dict[str, float]:
+    values = {}
+    for entry in entries:
+        name, _, value = (part.strip() for part in entry.partition("="))
+        if name in values:
+            raise typer.BadParameter(f"{name!r} is given twice", param_hint="--set")
+        values[name] = _number("--set", entry, value, "J=1.2")
+    return values
 
 
 @app.callback()
@@ -186,15 +213,25 @@ def simulate(
     x0: Annotated[
         list[str] | None, Option(help="A start, like 0.1,-2. May be repeated.  [default: test states]")
     ] = None,
-    reference: Annotated[list[str] | None, Option(help="A setpoint to go to, with [tracking].")] = None,
-    steps: Annotated[int | None, Option(help="[default: about the settling time]")] = None,
+    reference: Annotated[
+        list[str] | None,
+        Option(
+            help="A setpoint, with [tracking]. Repeat it for a schedule: 250@120 comes at 120 s (with no dt, at that "
+            "sample), and one with no time once the loop has settled."
+        ),
+    ] = None,
+    parameters: Annotated[
+        list[str] | None, Option("--set", help="Fix a ranged parameter of the plant, like J=1.2. May be repeated.")
+    ] = None,
+    steps: Annotated[int | None, Option(help="Samples in a run.  [default: until the loop has settled]")] = None,
     out: Annotated[Path | None, Option("--out", help="The folder to write.  [default: DIR/simulation]")] = None,
 ) -> None:
-    """Close the loop with the compiled C, beside the baselines."""
-    starts = _starts(x0 or [], context.args) or None
-    setpoint = _numbers("--reference", " ".join(reference)) if reference else None
-    out = out or folder / "simulation"
+    """Close the loop with the compiled C, beside the linear law."""
+    starts, (setpoints, times) = _starts(x0 or [], context.args) or None, _schedule(reference or [])
+    values, out = _parameters(parameters or []), out or folder / "simulation"
     with running() as progress:
-        result = rmpcgen.simulate(folder, starts, out, steps=steps, reference=setpoint, progress=progress)
-    show_scores(result.scores)
+        result = rmpcgen.simulate(
+            folder, starts, out, steps=steps, reference=setpoints, times=times, parameters=values, progress=progress
+        )
+    show_simulation(result)
     typer.echo(f"Wrote the runs and their plots to {out}")

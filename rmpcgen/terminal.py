@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from rmpcgen.pipeline.diagnosis import Diagnosis
     from rmpcgen.records import Progress
     from rmpcgen.report.record import Report
-    from rmpcgen.verification.simulation import Score
+    from rmpcgen.verification.simulation import Score, Simulation
     from rmpcgen.verification.verdict import Verdict
 
 _COLOURS = {"proved": "green", "tested": "blue", "failed": "red", "unknown": "yellow", "not run": "yellow"}
@@ -77,7 +77,7 @@ def show_verdicts(verdicts: Iterable["Verdict"]) -> None:
         typer.echo(f"{result}{verdict.name}: {verdict.detail.splitlines()[0]}")
 
 
-def show_scores(scores: Iterable["Score"]) -> None:
+def _show_scores(scores: Iterable["Score"]) -> None:
     typer.echo(f"{'':<20}{'mean cost':>12}{'over LMI':>10}{'worst':>10}{'broken runs':>13}{'us a step':>11}")
     for each in scores:
         ratios = "".join(
@@ -87,7 +87,25 @@ def show_scores(scores: Iterable["Score"]) -> None:
         typer.echo(f"{each.controller:<20}{each.mean_cost:>12.5g}{ratios}{each.broken_runs:>13}{timing}")
 
 
+def show_simulation(result: "Simulation") -> None:
+    from rmpcgen.report.wording import gain_in_words, response_table
+
+    _show_scores(result.scores)
+    typer.echo()
+    table = response_table(result.responses)
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for row in table:
+        typer.echo("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+    typer.echo()
+    for gain in result.gains:
+        _line("Gain", f"The network {gain_in_words(gain)}.")
+    for note in result.notes:
+        _line("Note", note)
+
+
 def show_report(report: "Report", out: Path) -> None:
+    from rmpcgen.report.wording import gain_in_words, worst_responses
+
     network, certificate, footprint = report.network, report.certificate, report.footprint
     show_verdicts(report.verdicts)
     typer.echo()
@@ -100,6 +118,10 @@ def show_report(report: "Report", out: Path) -> None:
     for score in report.costs[:1]:
         ratios = f"{score.mean_ratio:.3f} of the online LMI's (worst {score.worst_ratio:.3f})"
         _line("Cost", f"{ratios}, with {score.overridden:.1%} of steps overridden")
+    for i, gain in enumerate(report.gains):
+        _line("" if i else "Gain", f"the network {gain_in_words(gain)}")
+    for i, line in enumerate(worst_responses(report.responses)):
+        _line("" if i else "Response", line)
     if footprint:
         step = (
             footprint.step

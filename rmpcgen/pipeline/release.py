@@ -13,10 +13,11 @@ from rmpcgen.pipeline.assessment import assess
 from rmpcgen.pipeline.checks import cross_verdicts
 from rmpcgen.pipeline.delivery import Delivery, check_output, choose_delivery, compiled, host_for, make_code
 from rmpcgen.pipeline.opening import load_current
-from rmpcgen.pipeline.simulating import standard_simulation
+from rmpcgen.pipeline.simulating import standard_simulation, with_linear_law
 from rmpcgen.records import Progress, silent
 from rmpcgen.report.page import failure_page, figures, report_page
 from rmpcgen.report.record import Report, as_json
+from rmpcgen.report.wording import capped_notes
 from rmpcgen.runner.calls import Machine
 from rmpcgen.spec import load_spec
 from rmpcgen.store.folder import FAILED_REPORTS, digest, has_digest, publish, write_file, written_files
@@ -25,7 +26,10 @@ from rmpcgen.store.saving import dump
 from rmpcgen.target import Target
 from rmpcgen.verification.budget import Footprint, check_budget, measure_footprint
 from rmpcgen.verification.golden import golden_vectors
+from rmpcgen.verification.performance import gains, responses, standard_steps
 from rmpcgen.verification.safety import check_certificate
+from rmpcgen.verification.schedule import Rehearsal, rehearse
+from rmpcgen.verification.simulation import Simulation
 from rmpcgen.verification.tracking import setpoint_runs
 from rmpcgen.verification.verdict import Verdict, VerdictError, insist
 
@@ -58,6 +62,19 @@ def footprint_on(target: Target, host: Machine, folder: Path, budget: dict[str, 
     )
 
 
+def _with_closed_loops(
+    report: Report, controller: Controller, host: Machine, progress: Progress
+) -> tuple[Report, Simulation, Rehearsal]:
+    """The report with its costs, step figures and gains, and the runs that they come from."""
+    problem, machines, scenario = controller.problem, with_linear_law(controller, host), standard_steps(host)
+    simulation, stepped = standard_simulation(controller, machines, progress), rehearse(machines, scenario)
+    costs = {name: runs.cost(problem, stepped.rests) for name, runs in stepped.runs.items()}
+    gained = (gains(scenario, costs) if scenario.has_setpoints else []) + simulation.gains
+    report.notes.extend(capped_notes(problem, stepped.legs))
+    found = tuple(responses(problem, stepped))
+    return replace(report, costs=tuple(simulation.scores), responses=found, gains=tuple(gained)), simulation, stepped
+
+
 def release(
     controller: Controller, delivery: Delivery, out: Path, reports: dict[str, bytes], progress: Progress
 ) -> Report:
@@ -72,17 +89,17 @@ def release(
         report.verdicts.extend(cross_verdicts(host, scratch, target))
         progress(stage, 2, 3)
         footprint = footprint_on(target, host, scratch, controller.budget)
-    tracked, setpoints = setpoint_runs(host) if controller.problem.frame.tracking else (None, None)
+    tracked = setpoint_runs(host)[0] if controller.problem.frame.tracking else None
     afforded = check_budget(footprint, controller.budget) if controller.budget else None
     report.verdicts.extend(filter(None, [tracked, afforded]))
     progress(stage, 3, 3)
-    simulation = standard_simulation(controller, host, progress)
+    report, simulation, stepped = _with_closed_loops(report, controller, host, progress)
     kept = check_output(out, delivery.names(name), controller.source)
     report.notes.extend(f"You edited {each}, so it is kept as it is." for each in kept)
-    report = replace(report, footprint=footprint, costs=tuple(simulation.scores), files=tuple(delivery.names(name)))
+    report = replace(report, footprint=footprint, files=tuple(delivery.names(name)))
     reports |= {
         "json": as_json(report),
-        "html": report_page(report, controller, figures(host, controller, simulation, setpoints), simulation),
+        "html": report_page(report, controller, figures(host, controller, simulation, stepped), simulation),
     }
     insist(report.verdicts)
     golden = golden_vectors(host) if "selftest" in delivery.extras else np.zeros(0)

@@ -79,7 +79,11 @@ class Family:
         corners = self.corners.copy()
         for index, entry in np.ndenumerate(corners):
             if isinstance(entry, sympy.Expr):
-                corners[index] = entry if (entry := entry.subs(known)).free_symbols else float(entry)
+                found = entry.subs(known)
+                if found.has(sympy.zoo, sympy.nan, sympy.I, sympy.oo, -sympy.oo):
+                    at = ", ".join(f"{symbol} = {value:g}" for symbol, value in known.items())
+                    raise InputError(f"The plant has an entry that is no finite real number at {at}: choose another.")
+                corners[index] = found if found.free_symbols else float(found)
         return replace(
             self, corners=corners, ranges={key: ends for key, ends in self.ranges.items() if key not in known}
         )

@@ -1,4 +1,4 @@
-"""The figures. Laws and regions are drawn from calls of the compiled code."""
+"""The figures' style, and the law and the region, which are drawn from calls of the compiled code."""
 
 import io
 import math
@@ -17,20 +17,25 @@ from matplotlib.ticker import FuncFormatter
 
 from rmpcgen.goal import Goal
 from rmpcgen.problem import Problem
-from rmpcgen.problem.describe import resolved_limits
 from rmpcgen.records import Array
 from rmpcgen.runner.calls import Answer, Machine
-from rmpcgen.verification.loop import Compiled, Runs
-from rmpcgen.verification.simulation import OURS, TEACHER
+from rmpcgen.verification.loop import Compiled
 
-_BLUE, _RED, _GREY, _ORANGE = "#1f5fa8", "#c0392b", "#777777", "#e08a1e"
+BLUE, RED, GREY = "#1f5fa8", "#c0392b", "#777777"
 _ZONES = {"certified": "#cfe6d2", "soft limits may give way": "#f6e7b8", "not certified": "#ffffff"}
-_STYLE: Any = {"text.parse_math": False, "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
+_STYLE: Any = {
+    "text.parse_math": False,
+    "axes.formatter.useoffset": False,
+    "axes.formatter.limits": (-4, 7),
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+}
 _GRID = 120
 
 
 @contextmanager
-def _panels(count: int, image: io.BytesIO, height: float = 3.4) -> Iterator[tuple[Figure, list[Axes]]]:
+def subplots(count: int, image: io.BytesIO, height: float = 3.4) -> Iterator[tuple[Figure, list[Axes]]]:
     columns = 2 if count == 4 else min(count, 3)
     rows = math.ceil(count / columns)
     with matplotlib.rc_context(_STYLE):
@@ -39,7 +44,7 @@ def _panels(count: int, image: io.BytesIO, height: float = 3.4) -> Iterator[tupl
         figure.savefig(image, format="png", dpi=110, metadata={"Software": None})
 
 
-def _pairs(problem: Problem) -> list[tuple[int, int]]:
+def state_pairs(problem: Problem) -> list[tuple[int, int]]:
     return [(i, i + 1) if i + 1 < problem.n else (0, i) for i in range(0, problem.n, 2)][:6]
 
 
@@ -57,22 +62,22 @@ def _plane(problem: Problem, axes: Axes, pair: tuple[int, int], stretch: float) 
 def region_plot(machine: Machine) -> bytes:
     problem, table, image = machine.code.problem, machine.code.guard.table, io.BytesIO()
     low, high = (problem.frame.physical_z(end) for end in (problem.region_min, problem.region_max))
-    with _panels(len(_pairs(problem)), image, 3.4 if problem.n > 1 else 1.4) as (figure, panels):
-        for axes, (i, j) in zip(panels, _pairs(problem), strict=True):
+    with subplots(len(state_pairs(problem)), image, 3.4 if problem.n > 1 else 1.4) as (figure, panels):
+        for axes, (i, j) in zip(panels, state_pairs(problem), strict=True):
             z, xs, ys = _plane(problem, axes, (i, j), 1.3)
             zone = Compiled(machine, z)(z)[1].clip(Answer.FALLBACK, Answer.OUTSIDE).reshape(_GRID, _GRID)
             axes.pcolormesh(xs, ys, zone, cmap=ListedColormap(list(_ZONES.values())), vmin=0.5, vmax=3.5)
             for level in table.levels(z).T.reshape(-1, _GRID, _GRID):
                 if level.min() < 1 < level.max():
-                    axes.contour(xs, ys, level, [1], colors=_GREY, linewidths=0.5)
+                    axes.contour(xs, ys, level, [1], colors=GREY, linewidths=0.5)
             axes.add_patch(
-                Rectangle((low[i], low[j]), high[i] - low[i], high[j] - low[j], fill=False, color=_BLUE, ls="--")
+                Rectangle((low[i], low[j]), high[i] - low[i], high[j] - low[j], fill=False, color=BLUE, ls="--")
             )
             axes.get_yaxis().set_visible(i != j)
-        handles = [Patch(facecolor=colour, edgecolor=_GREY, label=label) for label, colour in _ZONES.items()]
+        handles = [Patch(facecolor=colour, edgecolor=GREY, label=label) for label, colour in _ZONES.items()]
         lines = [
-            Line2D([], [], color=_GREY, lw=0.5, label="invariant sets"),
-            Line2D([], [], color=_BLUE, ls="--", label="region"),
+            Line2D([], [], color=GREY, lw=0.5, label="invariant sets"),
+            Line2D([], [], color=BLUE, ls="--", label="region"),
         ]
         figure.legend(
             handles=[*handles[:: 1 if table.sets[-1].soft else 2], *lines],
@@ -86,74 +91,23 @@ def region_plot(machine: Machine) -> bytes:
 def law_plot(machine: Machine, goal: Goal | None, errors: Array) -> bytes:
     problem, image = machine.code.problem, io.BytesIO()
     frame, shown = problem.frame, min(problem.m, 2)
-    with _panels(shown + bool(goal), image) as (figure, panels):
+    with subplots(shown + bool(goal), image) as (figure, panels):
         for j, axes in enumerate(panels[:shown]):
-            z, xs, ys = _plane(problem, axes, _pairs(problem)[0], 1)
+            z, xs, ys = _plane(problem, axes, state_pairs(problem)[0], 1)
             u = machine.net(frame.net_input(z))[:, j].reshape(_GRID, _GRID)
             if problem.n == 1:
-                axes.plot(xs, u[0], color=_BLUE)
+                axes.plot(xs, u[0], color=BLUE)
                 axes.set_ylabel(frame.inputs[j])
             else:
                 figure.colorbar(axes.contourf(xs, ys, u, 21, cmap="RdBu_r"), label=frame.inputs[j])
         if goal:
             loads = np.sort(goal.loads(errors)).clip(1e-6)
-            panels[-1].plot(loads, np.arange(1, len(loads) + 1) / len(loads), color=_BLUE)
-            panels[-1].plot([1, 1, 2 * max(1, loads[-1])], [0, goal.mu, goal.mu], color=_RED, ls="--", label="η and μ")
+            panels[-1].plot(loads, np.arange(1, len(loads) + 1) / len(loads), color=BLUE)
+            panels[-1].plot([1, 1, 2 * max(1, loads[-1])], [0, goal.mu, goal.mu], color=RED, ls="--", label="η and μ")
             panels[-1].set(
                 xscale="log", xlabel="error / η", ylabel="share of private states", xlim=loads[len(loads) // 50] / 2
             )
             panels[-1].xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
             panels[-1].xaxis.set_minor_formatter(FuncFormatter(lambda value, _: ""))
             panels[-1].legend(frameon=False, loc="upper left")
-    return image.getvalue()
-
-
-def _legend(figure: Figure, runs: dict[str, Runs], *more: Line2D) -> dict[str, dict[str, Any]]:
-    styles: dict[str, dict[str, Any]] = {
-        TEACHER: {"color": _ORANGE, "lw": 1.6, "alpha": 0.6},
-        OURS: {"color": _BLUE, "lw": 0.9},
-    }
-    styles = {name: style for name, style in styles.items() if name in runs}
-    lines = [Line2D([], [], color=_BLUE if name == OURS else _ORANGE, label=name) for name in styles]
-    figure.legend(handles=[*lines, *more], loc="outside lower center", ncols=3, frameon=False)
-    return styles
-
-
-def phase_plot(problem: Problem, runs: dict[str, Runs]) -> bytes:
-    """With one state, the move is drawn against it."""
-    frame, image = problem.frame, io.BytesIO()
-    pairs, names = _pairs(problem) if problem.n > 1 else [(0, 1)], (*frame.z_names, *frame.inputs)
-    with _panels(len(pairs), image) as (figure, panels):
-        for name, style in _legend(figure, runs).items():
-            y = np.concatenate([frame.physical_z(runs[name].z[:-1]), frame.physical_u(runs[name].u)], axis=2)
-            for axes, (i, j) in zip(panels, pairs, strict=True):
-                axes.plot(y[:, :, i], y[:, :, j], **style)
-                axes.plot(y[0, :, i], y[0, :, j], ".", color=_BLUE)
-                axes.set(xlabel=names[i], ylabel=names[j])
-    return image.getvalue()
-
-
-def trajectory_plot(problem: Problem, runs: dict[str, Runs]) -> bytes:
-    """Each state and input, and the other limited quantities. A limit far beyond the runs is left out."""
-    frame, image, limits = problem.frame, io.BytesIO(), resolved_limits(problem)
-    scale, origin = frame.on_z_and_u(frame.scale), frame.on_z_and_u(frame.origin)
-    places = [*range(frame.nx), *range(problem.n, problem.n + problem.m)]
-    lines = [
-        (name, np.diag(scale)[i], origin[i]) for name, i in zip((*frame.states, *frame.inputs), places, strict=True)
-    ]
-    lines += [
-        (each.name, each.row, each.centre)
-        for each in limits
-        if not any(np.allclose(each.row, row, atol=0) for _, row, _ in lines)
-    ][:6]
-    with _panels(len(lines), image, 2.1) as (figure, panels):
-        styles = _legend(figure, runs, Line2D([], [], color=_RED, ls="--", label="limit"))
-        for axes, (label, row, centre) in zip(panels, lines, strict=True):
-            for name, style in styles.items():
-                values = centre + np.concatenate([runs[name].z[:-1], runs[name].u], axis=2) @ row
-                axes.plot(np.arange(len(values)) * (frame.dt or 1), values, **style)
-            for end in (end for each in limits if np.allclose(each.row, row, atol=0) for end in (each.low, each.high)):
-                if abs(end - centre) < 5 * np.abs(values - centre).max():
-                    axes.axhline(end, color=_RED, ls="--", lw=1)
-            axes.set(xlabel="time (s)" if frame.dt else "step", ylabel=label)
     return image.getvalue()

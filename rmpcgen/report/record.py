@@ -10,6 +10,7 @@ from rmpcgen.training.learn import History
 from rmpcgen.verification.accuracy import Accuracy
 from rmpcgen.verification.budget import Footprint
 from rmpcgen.verification.complexity import Complexity
+from rmpcgen.verification.performance import Gain, Response
 from rmpcgen.verification.region import Certified
 from rmpcgen.verification.simulation import Score
 from rmpcgen.verification.verdict import Verdict
@@ -38,6 +39,8 @@ class Report:
     training: History
     footprint: Footprint | None = None
     costs: tuple[Score, ...] = ()
+    responses: tuple[Response, ...] = ()
+    gains: tuple[Gain, ...] = ()  # empty where there is no network
     files: tuple[str, ...] = ()
 
     @property

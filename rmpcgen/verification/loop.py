@@ -1,6 +1,6 @@
 """Close the loop between a policy and the polytope. Everything here is scaled, about the operating point."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,18 +37,25 @@ class Compiled:
         self._call(Op.SET_REFERENCE, r)
 
     def __call__(self, z: Array) -> tuple[Array, Array]:
-        frame, given = self.frame, self.frame.net_input(z)
-        x = given[:, : frame.nx]
-        done = self._call(Op.GUARD, x, self.propose(given)) if self.propose else self._call(Op.STEP, x)
+        frame = self.frame
+        x = frame.physical_z(z)[:, : frame.nx]
+        done = self._call(Op.GUARD, x, self.propose(frame.net_input(z))) if self.propose else self._call(Op.STEP, x)
         return (done["u"] - frame.origin[frame.nx :]) / frame.scale[frame.nx :], done["code"]
 
 
-def limit_loads(problem: Problem, y: Array, part: slice) -> tuple[Array, Array]:
-    """The share of some limits that (z, u) uses, on the side that it leans to, and which of them are soft."""
-    limits = resolved_limits(problem)[part]
-    value = y @ np.reshape([limit.row for limit in limits], (-1, problem.n + problem.m))[:, : y.shape[-1]].T
-    low, high = np.reshape([(each.low - each.centre, each.high - each.centre) for each in limits], (-1, 2)).T
-    return np.maximum(value / low, value / high), np.array([limit.soft for limit in limits], bool)
+class _Gauge:
+    """Some of the limits, ready to be read at every step."""
+
+    def __init__(self, problem: Problem, part: slice) -> None:
+        limits = resolved_limits(problem)[part]
+        self.rows = np.reshape([limit.row for limit in limits], (-1, problem.n + problem.m))
+        self.low, self.high = np.reshape([(e.low - e.centre, e.high - e.centre) for e in limits], (-1, 2)).T
+        self.soft = np.array([limit.soft for limit in limits], bool)
+
+    def shares(self, y: Array) -> Array:
+        """The share of each limit that z, or (z, u), uses on the side that it leans to."""
+        value = y @ self.rows[:, : y.shape[-1]].T
+        return np.asarray(np.maximum(value / self.low, value / self.high))
 
 
 @dataclass(frozen=True)
@@ -59,16 +66,27 @@ class Runs:
     u: Array
     status: Array
 
-    def cost(self, problem: Problem) -> Array:
-        y = np.concatenate([self.z[:-1], self.u], axis=2)
+    @staticmethod
+    def joined(parts: Sequence["Runs"]) -> "Runs":
+        """Each part goes on from the last state of the one before."""
+        states = np.concatenate([*(each.z[:-1] for each in parts), parts[-1].z[-1:]])
+        return Runs(states, np.concatenate([e.u for e in parts]), np.concatenate([e.status for e in parts]))
+
+    def first(self, steps: int) -> "Runs":
+        return Runs(self.z[: steps + 1], self.u[:steps], self.status[:steps])
+
+    def cost(self, problem: Problem, rest: Array | float = 0.0) -> Array:
+        """About the operating point, or about the (z, u) that `rest` holds for each step and run."""
+        y = np.concatenate([self.z[:-1], self.u], axis=2) - rest
         return np.asarray((y @ problem.weights() * y).sum((0, 2)))
 
     def broken(self, problem: Problem, soft_too: bool = False) -> Array:
         """Whether each step's move, or the state that it leads to, is past a hard limit by more than doubles round."""
         count = len(problem.moves.names)
         parts = (np.concatenate([self.z[:-1], self.u], 2), slice(count)), (self.z[1:], slice(count, None))
-        loads = [limit_loads(problem, y, part) for y, part in parts]
-        return np.asarray(np.any([(~(load <= 1 + 1e-9) & (soft_too | ~soft)).any(2) for load, soft in loads], 0))
+        gauged = [(y, _Gauge(problem, part)) for y, part in parts]
+        past = [~(gauge.shares(y) <= 1 + 1e-9) & (soft_too | ~gauge.soft) for y, gauge in gauged]
+        return np.asarray(np.any([each.any(2) for each in past], 0))
 
     def uncertified(self) -> Array:
         return np.asarray(self.status > Answer.SOFTENED)
@@ -80,41 +98,70 @@ def mixed_plants(problem: Problem, count: int) -> Array:
     return np.choose(i % 3, [i // 3 % len(problem.A), RANDOM, np.where(i % 2, HOSTILE, PUSHING)])
 
 
-def close_loop(
-    problem: Problem, policy: Policy, starts: Array, plants: Array, steps: int, measured: bool = True
-) -> Runs:
-    """The starts are measured states, or else true ones. Every policy meets the same draws.
+class Loop:
+    """Runs that go on for as long as they are asked to. Every policy meets the same draws.
 
     A fixed plant has a constant disturbance, and a random one a new vertex and disturbance at each step. A hostile one
     takes the vertex and the disturbance that raise the nominal cost-to-go most, or that push hardest at a limit.
     """
-    rng, P, runs = np.random.default_rng(0), nominal_lqr(problem)[0], np.arange(len(starts))
-    D, limited, hostile = problem.D[:, :, : len(problem.w_max)], slice(len(problem.moves.names), None), plants < RANDOM
 
-    def harm(z: Array) -> Array:
-        size = (z @ P * z).sum(-1)
-        load = limit_loads(problem, z, limited)[0].max(-1, initial=0) + 1e-9 * size / np.trace(P)
-        return np.asarray(np.where((plants == PUSHING)[:, None], load, size))
+    def __init__(self, problem: Problem, policy: Policy, starts: Array, plants: Array, measured: bool = True) -> None:
+        """The starts are measured states, or else true ones."""
+        self.problem, self.policy, self.plants = problem, policy, plants
+        self.rng, self.hostile = np.random.default_rng(0), plants < RANDOM
+        self.D = problem.D[:, :, : len(problem.w_max)]
+        self.aim = np.zeros(problem.n)  # the state that a hostile plant takes the cost-to-go about
+        self.error = self._sensor_error()
+        self.z = starts - measured * self.error
+        self.steady = np.where(self.rng.random((len(starts), len(problem.w_max))) < 0.5, problem.w_min, problem.w_max)
+        if self.hostile.any():
+            self.P, self.gauge = nominal_lqr(problem)[0], _Gauge(problem, slice(len(problem.moves.names), None))
 
-    def sensor_error() -> Array:
-        drawn = rng.uniform(-1, 1, starts.shape)
-        return np.asarray(problem.sensor * np.where(hostile[:, None], np.sign(drawn), drawn))
+    def _sensor_error(self) -> Array:
+        drawn = self.rng.uniform(-1, 1, (len(self.plants), self.problem.n))
+        return np.asarray(self.problem.sensor * np.where(self.hostile[:, None], np.sign(drawn), drawn))
 
-    error = sensor_error()
-    states, moves, statuses = [starts - measured * error], [], []
-    steady = np.where(rng.random((len(starts), len(problem.w_max))) < 0.5, problem.w_min, problem.w_max)
-    for _ in range(steps):
-        u, status = policy(states[-1] + error)
-        following = problem.successors(states[-1], u)
-        vertex = np.where(plants >= 0, plants, rng.integers(len(D), size=len(plants)))
-        vertex = np.where(hostile, harm(following).argmax(1), vertex) if hostile.any() else vertex
+    def _harm(self, z: Array) -> Array:
+        size = ((z - self.aim) @ self.P * (z - self.aim)).sum(-1)
+        share = self.gauge.shares(z).max(-1, initial=0) + 1e-9 * size / np.trace(self.P)
+        return np.asarray(np.where((self.plants == PUSHING)[:, None], share, size))
+
+    def _mixed_step(self, u: Array) -> Array:
+        problem, plants, hostile, D = self.problem, self.plants, self.hostile, self.D
+        following, runs = problem.successors(self.z, u), np.arange(len(plants))
+        vertex = np.where(plants >= 0, plants, self.rng.integers(len(D), size=len(plants)))
+        vertex = np.where(hostile, self._harm(following).argmax(1), vertex) if hostile.any() else vertex
         z = following[runs, vertex]
-        w = np.where(plants[:, None] >= 0, steady, rng.uniform(problem.w_min, problem.w_max, steady.shape))
+        w = self.rng.uniform(problem.w_min, problem.w_max, self.steady.shape)
+        w = np.where(plants[:, None] >= 0, self.steady, w)
         for j, ends in enumerate(zip(problem.w_min, problem.w_max, strict=True)):
             pushed = z[:, None] + np.array(ends)[:, None] * D[vertex, None, :, j]
-            z = np.where(hostile[:, None], pushed[runs, harm(pushed).argmax(1)], z + w[:, [j]] * D[vertex, :, j])
-        states.append(z.clip(-1e12, 1e12))
-        moves.append(u)
-        statuses.append(status)
-        error = sensor_error()
-    return Runs(np.array(states), np.array(moves), np.array(statuses))
+            z = z + w[:, [j]] * D[vertex, :, j]
+            if hostile.any():
+                z = np.where(hostile[:, None], pushed[runs, self._harm(pushed).argmax(1)], z)
+        return np.asarray(z)
+
+    def fixed_plants(self) -> tuple[Array, Array]:
+        """[A, B] and the constant push on z+ of each run. They mean nothing for a random or hostile one."""
+        vertex = np.maximum(self.plants, 0)
+        return self.problem.AB[vertex], np.einsum("nij,nj->ni", self.D[vertex], self.steady)
+
+    def advance(self, steps: int) -> Runs:
+        (AB, push), are_fixed = self.fixed_plants(), (self.plants >= 0).all()
+        is_exact = are_fixed and not self.problem.sensor.any()
+        states, moves, statuses = [self.z], [], []
+        for _ in range(steps):
+            u, status = self.policy(self.z + self.error)
+            z = np.einsum("nij,nj->ni", AB, np.concatenate([self.z, u], 1)) + push if are_fixed else self._mixed_step(u)
+            self.z = z.clip(-1e12, 1e12)
+            self.error = self.error if is_exact else self._sensor_error()
+            states.append(self.z)
+            moves.append(u)
+            statuses.append(status)
+        return Runs(np.array(states), np.array(moves), np.array(statuses))
+
+
+def close_loop(
+    problem: Problem, policy: Policy, starts: Array, plants: Array, steps: int, measured: bool = True
+) -> Runs:
+    return Loop(problem, policy, starts, plants, measured).advance(steps)

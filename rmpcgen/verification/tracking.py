@@ -126,7 +126,5 @@ def setpoint_runs(machine: Machine) -> tuple[Verdict, Runs]:
             _follow(policy, z, plants, np.where((np.arange(count)[:, None] + leg) % 2, tracking.r_min, tracking.r_max))
         )
         z = legs[-1].parts[-1].z[-1]
-    parts = [part for leg in legs for part in leg.parts]
-    states = np.concatenate([each.z[:-1] for each in parts] + [z[None]])
-    runs = Runs(states, np.concatenate([each.u for each in parts]), np.concatenate([each.status for each in parts]))
+    runs = Runs.joined([part for leg in legs for part in leg.parts])
     return _verdict(problem, legs, runs), runs
