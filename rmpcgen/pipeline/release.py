@@ -67,9 +67,11 @@ def _with_closed_loops(
 ) -> tuple[Report, Simulation, Rehearsal]:
     """The report with its costs, step figures and gains, and the runs that they come from."""
     problem, machines, scenario = controller.problem, with_linear_law(controller, host), standard_steps(host)
-    simulation, stepped = standard_simulation(controller, machines, progress), rehearse(machines, scenario)
-    costs = {name: runs.cost(problem, stepped.rests) for name, runs in stepped.runs.items()}
-    gained = (gains(scenario, costs) if scenario.has_setpoints else []) + simulation.gains
+    stepped = rehearse(machines, scenario)
+    simulation = standard_simulation(
+        controller, machines, 0 if scenario.has_setpoints else stepped.legs[0].steps, progress
+    )
+    gained = (gains(scenario, stepped.runs, stepped.rests) if scenario.has_setpoints else []) + simulation.gains
     report.notes.extend(capped_notes(problem, stepped.legs))
     found = tuple(responses(problem, stepped))
     return replace(report, costs=tuple(simulation.scores), responses=found, gains=tuple(gained)), simulation, stepped

@@ -29,6 +29,7 @@ from rmpcgen.verification.schedule import Leg, Scenario, rehearse, wanted_output
 from rmpcgen.verification.simulation import Simulation, simulate_all
 
 FILES = "simulation.csv", "simulation.json", "trajectories.png", "phase.png"
+_LONGEST_IN_REPORT = 2000  # samples: hostile plants are slow to simulate
 
 
 def with_linear_law(controller: Controller, host: Machine) -> dict[str, Machine]:
@@ -39,10 +40,14 @@ def with_linear_law(controller: Controller, host: Machine) -> dict[str, Machine]
         return {OURS: host, LINEAR: linear}
 
 
-def standard_simulation(controller: Controller, machines: Mapping[str, Machine], progress: Progress) -> Simulation:
+def standard_simulation(
+    controller: Controller, machines: Mapping[str, Machine], steps: int, progress: Progress
+) -> Simulation:
+    """The report's returns to the operating point. They last for `steps`, or else the nominal settling time."""
     problem, starts = controller.problem, unseen_starts(controller, machines[OURS])
     scenario = Scenario(problem, starts, mixed_plants(problem, len(starts)))
-    return simulate_all(machines, scenario, [Leg(None, 0, settling_steps(problem))], progress)
+    leg = Leg(None, 0, max(settling_steps(problem), min(steps, _LONGEST_IN_REPORT)))
+    return simulate_all(machines, scenario, [leg], progress)
 
 
 def _table(problem: Problem, simulation: Simulation, has_setpoints: bool) -> bytes:

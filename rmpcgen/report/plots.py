@@ -17,21 +17,26 @@ from matplotlib.ticker import FuncFormatter
 
 from rmpcgen.goal import Goal
 from rmpcgen.problem import Problem
+from rmpcgen.problem.describe import resolved_limits
 from rmpcgen.records import Array
 from rmpcgen.runner.calls import Answer, Machine
 from rmpcgen.verification.loop import Compiled
+from rmpcgen.verification.states import on_edge
 
 BLUE, RED, GREY = "#1f5fa8", "#c0392b", "#777777"
 _ZONES = {"certified": "#cfe6d2", "soft limits may give way": "#f6e7b8", "not certified": "#ffffff"}
 _STYLE: Any = {
     "text.parse_math": False,
     "axes.formatter.useoffset": False,
-    "axes.formatter.limits": (-4, 7),
+    "axes.formatter.limits": (-3, 7),
     "font.size": 9,
     "axes.spines.top": False,
     "axes.spines.right": False,
 }
+LIMIT: dict[str, Any] = {"color": RED, "ls": "--", "lw": 1}
 _GRID = 120
+_MARGIN = 1.15  # the region's plot reaches this far past the certified edge
+_VIEW = 1.3, 5  # times the region: the least and the most that it shows
 
 
 @contextmanager
@@ -48,23 +53,44 @@ def state_pairs(problem: Problem) -> list[tuple[int, int]]:
     return [(i, i + 1) if i + 1 < problem.n else (0, i) for i in range(0, problem.n, 2)][:6]
 
 
-def _plane(problem: Problem, axes: Axes, pair: tuple[int, int], stretch: float) -> tuple[Array, Array, Array]:
+def _plane(problem: Problem, axes: Axes, pair: tuple[int, int], low: Array, high: Array) -> tuple[Array, Array, Array]:
     """A grid over two states, with the others at the operating point: scaled, and as physical coordinates."""
     frame, (i, j) = problem.frame, pair
     z = np.zeros((_GRID, _GRID, problem.n))
-    line = np.linspace(stretch * problem.region_min, stretch * problem.region_max, _GRID)
+    line = np.linspace(low, high, _GRID)
     z[:, :, j], z[:, :, i] = line[:, None, j], line[None, :, i]
     axes.set_xlabel(frame.z_names[i])
     axes.set_ylabel(frame.z_names[j] if i != j else "")
     return z.reshape(-1, problem.n), frame.physical_z(line)[:, i], frame.physical_z(line)[:, j]
 
 
+def _region_view(machine: Machine) -> list[Array]:
+    """Two corners that hold the region, and the certified edge along each state unless that is far beyond it."""
+    problem, table, corners = machine.code.problem, machine.code.guard.table, []
+    size = np.maximum(-problem.region_min, problem.region_max)
+    for sign, end in ((-1, problem.region_min), (1, problem.region_max)):
+        edge = np.abs(np.diag(on_edge(problem, table, sign * np.eye(problem.n))))
+        corners.append(sign * np.clip(_MARGIN * edge, _VIEW[0] * np.abs(end), _VIEW[1] * size))
+    return corners
+
+
+def _draw_limits(problem: Problem, axes: Axes, pair: tuple[int, int], xs: Array, ys: Array) -> None:
+    """Those on the states that lie in this plane, with the other states at the operating point."""
+    frame, (i, j) = problem.frame, pair
+    across, up = np.meshgrid((xs - frame.origin[i]) / frame.scale[i], (ys - frame.origin[j]) / frame.scale[j])
+    for limit in resolved_limits(problem)[len(problem.moves.names) :]:
+        value = limit.centre + limit.row[i] * across + (i != j) * limit.row[j] * up
+        if ends := [end for end in (limit.low, limit.high) if value.min() < end < value.max()]:
+            axes.contour(xs, ys, value, ends, colors=LIMIT["color"], linestyles=LIMIT["ls"], linewidths=LIMIT["lw"])
+
+
 def region_plot(machine: Machine) -> bytes:
     problem, table, image = machine.code.problem, machine.code.guard.table, io.BytesIO()
     low, high = (problem.frame.physical_z(end) for end in (problem.region_min, problem.region_max))
-    with subplots(len(state_pairs(problem)), image, 3.4 if problem.n > 1 else 1.4) as (figure, panels):
+    view = _region_view(machine)
+    with subplots(len(state_pairs(problem)), image, 3.4 if problem.n > 1 else 1.6) as (figure, panels):
         for axes, (i, j) in zip(panels, state_pairs(problem), strict=True):
-            z, xs, ys = _plane(problem, axes, (i, j), 1.3)
+            z, xs, ys = _plane(problem, axes, (i, j), *view)
             zone = Compiled(machine, z)(z)[1].clip(Answer.FALLBACK, Answer.OUTSIDE).reshape(_GRID, _GRID)
             axes.pcolormesh(xs, ys, zone, cmap=ListedColormap(list(_ZONES.values())), vmin=0.5, vmax=3.5)
             for level in table.levels(z).T.reshape(-1, _GRID, _GRID):
@@ -73,16 +99,18 @@ def region_plot(machine: Machine) -> bytes:
             axes.add_patch(
                 Rectangle((low[i], low[j]), high[i] - low[i], high[j] - low[j], fill=False, color=BLUE, ls="--")
             )
+            _draw_limits(problem, axes, (i, j), xs, ys)
             axes.get_yaxis().set_visible(i != j)
         handles = [Patch(facecolor=colour, edgecolor=GREY, label=label) for label, colour in _ZONES.items()]
         lines = [
             Line2D([], [], color=GREY, lw=0.5, label="invariant sets"),
             Line2D([], [], color=BLUE, ls="--", label="region"),
+            *[Line2D([], [], label="limit", **LIMIT)] * bool(problem.states.names),
         ]
         figure.legend(
             handles=[*handles[:: 1 if table.sets[-1].soft else 2], *lines],
             loc="outside lower center",
-            ncols=5,
+            ncols=6 if len(panels) > 1 else 3,
             frameon=False,
         )
     return image.getvalue()
@@ -93,7 +121,7 @@ def law_plot(machine: Machine, goal: Goal | None, errors: Array) -> bytes:
     frame, shown = problem.frame, min(problem.m, 2)
     with subplots(shown + bool(goal), image) as (figure, panels):
         for j, axes in enumerate(panels[:shown]):
-            z, xs, ys = _plane(problem, axes, state_pairs(problem)[0], 1)
+            z, xs, ys = _plane(problem, axes, state_pairs(problem)[0], problem.region_min, problem.region_max)
             u = machine.net(frame.net_input(z))[:, j].reshape(_GRID, _GRID)
             if problem.n == 1:
                 axes.plot(xs, u[0], color=BLUE)

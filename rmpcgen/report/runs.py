@@ -13,7 +13,7 @@ from matplotlib.lines import Line2D
 from rmpcgen.problem import Problem
 from rmpcgen.problem.describe import resolved_limits
 from rmpcgen.records import Array
-from rmpcgen.report.plots import BLUE, GREY, RED, state_pairs, subplots
+from rmpcgen.report.plots import BLUE, GREY, LIMIT, RED, state_pairs, subplots
 from rmpcgen.report.wording import shown_name
 from rmpcgen.verification.loop import Runs
 from rmpcgen.verification.performance import LINEAR, OURS
@@ -26,7 +26,6 @@ _STYLES: dict[str, dict[str, Any]] = {  # each is drawn over those before it
     LINEAR: {"color": "#4fae6a", "lw": 1.3},
     OURS: {"color": BLUE, "lw": 0.8},
 }
-_LIMIT: dict[str, Any] = {"color": RED, "ls": "--", "lw": 1}
 _SETPOINT: dict[str, Any] = {"color": "black", "ls": ":", "lw": 1.3}
 _MARK: dict[str, Any] = {"color": "black", "ls": "", "marker": "+", "ms": 10}
 _NEAR_LIMIT = 2  # times the span of the runs: a limit farther from them is named, and not drawn
@@ -85,7 +84,7 @@ def _scale_axis(axes: Axes, direction: str, signal: _Signal, view: Array) -> lis
     near = [end for end in signal.limits if max(low - end, end - high) <= _NEAR_LIMIT * (high - low)]
     low, high = min([low, *near]), max([high, *near])
     for end in near:
-        (axes.axvline if direction == "x" else axes.axhline)(end, **_LIMIT)
+        (axes.axvline if direction == "x" else axes.axhline)(end, **LIMIT)
     margin = 0.05 * (high - low)
     axes.set(**{f"{direction}lim": (low - margin, high + margin), f"{direction}label": signal.name})
     return [end for end in signal.limits if end not in near]
@@ -95,8 +94,10 @@ def _legend(figure: Figure, runs: Mapping[str, Runs], legs: Sequence[Leg], aim: 
     names = [name for name in reversed(_STYLES) if name in runs]
     lines = [Line2D([], [], color=_STYLES[name]["color"], label=shown_name(name, names)) for name in names]
     label = "operating point" if legs[-1].setpoint is None else "setpoint"
-    lines += [Line2D([], [], label=label, **aim), Line2D([], [], label="limit", **_LIMIT), *more]
-    figure.legend(handles=lines, loc="outside lower center", ncols=len(lines), frameon=False, columnspacing=1)
+    lines += [Line2D([], [], label=label, **aim), Line2D([], [], label="limit", **LIMIT), *more]
+    figure.legend(
+        handles=lines, loc="outside lower center", ncols=len(lines) if len(figure.axes) > 1 else 3, frameon=False
+    )
 
 
 def phase_plot(problem: Problem, runs: Mapping[str, Runs], legs: Sequence[Leg]) -> bytes:
@@ -111,9 +112,8 @@ def phase_plot(problem: Problem, runs: Mapping[str, Runs], legs: Sequence[Leg]) 
         for axes, (i, j) in zip(panels, pairs, strict=True):
             across, up = entries[i], entries[j]
             for name, y in drawn.items():
-                axes.plot(
-                    across.of(y[:-1] if j == problem.n else y), up.of(y[:-1] if j == problem.n else y), **_STYLES[name]
-                )
+                path = y[:-1] if j == problem.n else y  # no move was made at the last state
+                axes.plot(across.of(path), up.of(path), **_STYLES[name])
             axes.plot(across.of(starts), up.of(starts), ".", color=BLUE)
             axes.plot(across.of(starts[is_lost]), up.of(starts[is_lost]), **lost)
             axes.plot(across.of(rests), up.of(rests), **_MARK)
@@ -149,5 +149,6 @@ def trajectory_plot(problem: Problem, runs: Mapping[str, Runs], legs: Sequence[L
             if far := _scale_axis(axes, "y", signal, view):
                 named = " and ".join(f"{end:.7g}" for end in far)
                 axes.set_title(f"limit off the scale: {named}", loc="right", fontsize=8, color=GREY)
+            axes.locator_params("x", nbins=5)
             axes.set_xlabel("time (s)" if frame.dt else "sample")
     return image.getvalue()

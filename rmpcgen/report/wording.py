@@ -21,7 +21,7 @@ def shown_name(controller: str, controllers: Sequence[str]) -> str:
 
 
 def _settling(time: float | None, unit: str) -> str:
-    return "not settled" if time is None else f"{time:.{4 if unit == 's' else 9}g} {unit}"
+    return "not settled" if time is None else f"{time:.7g} {unit}"
 
 
 def _overshoot(share: float | None) -> str:
@@ -76,7 +76,7 @@ def _saving(share: float) -> str:
 def gain_in_words(gain: Gain) -> str:
     """The end of a sentence about the network."""
     beside = f"{_saving(gain.saving)} {'as' if abs(gain.saving) < _SAME_COST else 'than'} the linear law"
-    spread = f" ({_saving(gain.least_saving)} in the worst of {gain.runs} runs)" if gain.runs > 1 else ""
+    spread = f" (worst of {gain.runs} runs: {_saving(gain.least_saving)})" if gain.runs > 1 else ""
     return f"costs {beside} on {gain.task}{spread}"
 
 
@@ -112,9 +112,9 @@ def simulation_notes(scenario: Scenario, simulation: Simulation) -> list[str]:
     scored, steps = simulation.scores[0].steps, len(simulation.runs[OURS].u)
     if scored < steps:
         notes.append(
-            f"The controller ran for {steps:,} samples. The baselines stop after {scored}, so every cost and count of "
-            f"broken runs is over the first {scored}."
+            f"The controller ran for {steps:,} samples. The baselines stop after {scored}, so the table of costs "
+            f"and broken runs covers the first {scored}."
         )
     if later := simulation.runs[OURS].broken(scenario.problem)[scored:].any(0).sum():
-        notes.append(f"After that, the controller is past a hard limit in {later} runs.")
+        notes.append(f"After that, the controller is past a hard limit in {later} of {len(simulation.plants)} runs.")
     return notes

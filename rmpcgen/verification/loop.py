@@ -36,6 +36,12 @@ class Compiled:
     def set_reference(self, r: Array) -> None:
         self._call(Op.SET_REFERENCE, r)
 
+    def is_on_the_clock(self) -> Array:
+        """For each run, whether the fallback will take over unless the state reaches the final set in time."""
+        if self.machine.code.foreign:
+            return np.zeros(len(self.state), bool)
+        return np.asarray((self.state["clock"] > 0) & (self.state["clock"] < self.machine.code.guard.patience))
+
     def __call__(self, z: Array) -> tuple[Array, Array]:
         frame = self.frame
         x = frame.physical_z(z)[:, : frame.nx]

@@ -9,6 +9,7 @@ from rmpcgen.problem import Problem
 from rmpcgen.records import Array
 from rmpcgen.runner.calls import Machine
 from rmpcgen.store.record import Code
+from rmpcgen.verification.loop import Runs
 from rmpcgen.verification.response import measure, outputs
 from rmpcgen.verification.schedule import Change, Rehearsal, Scenario, wanted_outputs
 from rmpcgen.verification.states import on_edge
@@ -38,6 +39,7 @@ class Gain:
 
     task: str
     runs: int
+    steps: int
     cost: float  # the mean of a run
     linear_cost: float
     saving: float  # 1 - cost / linear_cost
@@ -62,14 +64,16 @@ def responses(problem: Problem, rehearsal: Rehearsal) -> Iterator[Response]:
                 yield Response(name, output, leg.start * dt, float(setpoint), *figures, unit)
 
 
-def gains(scenario: Scenario, costs: Mapping[str, Array]) -> list[Gain]:
+def gains(scenario: Scenario, runs: Mapping[str, Runs], rest: Array | float) -> list[Gain]:
     """Empty with no network, or where the linear law's runs cost nothing."""
-    if LINEAR not in costs or not (counted := costs[LINEAR] > 0).any():
+    if LINEAR not in runs:
+        return []
+    ours, linear = (runs[name].cost(scenario.problem, rest) for name in (OURS, LINEAR))
+    if not (counted := linear > 0).any():
         return []
     task = "setpoint changes" if scenario.has_setpoints else "returns to the operating point"
-    ours, linear = costs[OURS], costs[LINEAR]
     savings = float(1 - ours.sum() / linear.sum()), float(1 - (ours[counted] / linear[counted]).max())
-    return [Gain(task, len(ours), float(ours.mean()), float(linear.mean()), *savings)]
+    return [Gain(task, len(ours), len(runs[OURS].u), float(ours.mean()), float(linear.mean()), *savings)]
 
 
 def _displaced(code: Code) -> Array:

@@ -99,18 +99,29 @@ def follow(loop: Loop, legs: Sequence[Leg]) -> Runs:
     return Runs.joined(parts)
 
 
+def _judged(loop: Loop, runs: Runs, wanted: Array, least: int) -> tuple[Array, Array]:
+    """For each run and output: whether it has settled, and whether it never will.
+
+    A proposer may stall or ring short of the final set until the fallback takes over, so that is waited for.
+    """
+    assert isinstance(loop.policy, Compiled)
+    frame, signals, steps = loop.problem.frame, outputs(loop.problem.frame), len(runs.u)
+    y, is_early = signals.of(frame, runs.z), steps < 2 * loop.policy.machine.code.guard.patience
+    is_final = ~(loop.policy.is_on_the_clock() & is_early)[:, None]
+    never = has_run_away(y, wanted, signals.scale)[:, None] | (is_final & rings(y) & (steps >= _RINGING * least))
+    return is_final & has_stopped(y, signals.resolution(frame, runs.z)), never
+
+
 def _wait(loops: list[Loop], watched: Array, wanted: Array, least: int, most: int) -> tuple[list[Runs], bool]:
     """Advance the loops together until the watched runs have settled or never will. Also whether the first loop did."""
-    frame, signals = loops[0].problem.frame, outputs(loops[0].problem.frame)
     runs = [loop.advance(min(least, most)) for loop in loops]
-    hopeless, is_done = np.zeros((len(loops), watched.sum(), len(wanted)), bool), False
+    hopeless, is_done = np.zeros((len(loops), len(watched), len(wanted)), bool), False
     while True:
         steps, over = len(runs[0].u), []
-        for lost, each in zip(hopeless, runs, strict=True):
-            z = each.z[:, watched]
-            y = signals.of(frame, z)
-            lost |= has_run_away(y, wanted, signals.scale)[:, None] | (rings(y) & (steps >= _RINGING * least))
-            over.append(bool((lost | has_stopped(y, signals.resolution(frame, z))).all()))
+        for lost, loop, each in zip(hopeless, loops, runs, strict=True):
+            settled, never = _judged(loop, each, wanted, least)
+            lost |= never
+            over.append(bool((lost | settled)[watched].all()))
         if over[0] and not is_done:
             is_done, most = True, min(most, _RIVALS_WAIT * steps)
         if all(over) or steps >= most:

@@ -115,4 +115,4 @@ def simulate_all(
     alike = {name: each.first(sum(leg.steps for leg in scored)) for name, each in runs.items()}
     costs = {name: each.cost(problem, rest) for name, each in alike.items()}
     scores = [_score(problem, name, policies[name], each, costs, rest) for name, each in alike.items()]
-    return Simulation(scenario.plants, runs, scores, legs, gains(scenario, costs))
+    return Simulation(scenario.plants, runs, scores, legs, gains(scenario, runs, rest))
