@@ -46,6 +46,9 @@ def subplots(count: int, image: io.BytesIO, height: float = 3.4) -> Iterator[tup
     with matplotlib.rc_context(_STYLE):
         figure = Figure((6.5 if count == 1 else 10, height * rows + 0.3), layout="constrained")
         yield figure, [figure.add_subplot(rows, columns, i + 1) for i in range(count)]
+        for axes in figure.axes[:count]:
+            if axes.get_xscale() == "linear":
+                axes.locator_params("x", nbins=5)  # ticks about a far operating point are long
         figure.savefig(image, format="png", dpi=110, metadata={"Software": None})
 
 

@@ -81,8 +81,9 @@ def _scale_axis(axes: Axes, direction: str, signal: _Signal, view: Array) -> lis
     low, high = values.min(), values.max()
     if high - low < _FLAT * scale:
         low, high = low - scale / 2, high + scale / 2
-    near = [end for end in signal.limits if max(low - end, end - high) <= _NEAR_LIMIT * (high - low)]
-    low, high = min([low, *near]), max([high, *near])
+    for reach in (_NEAR_LIMIT, 1):  # one limit may bring its opposite within reach
+        near = [end for end in signal.limits if max(low - end, end - high) <= reach * (high - low)]
+        low, high = min([low, *near]), max([high, *near])
     for end in near:
         (axes.axvline if direction == "x" else axes.axhline)(end, **LIMIT)
     margin = 0.05 * (high - low)
@@ -149,6 +150,5 @@ def trajectory_plot(problem: Problem, runs: Mapping[str, Runs], legs: Sequence[L
             if far := _scale_axis(axes, "y", signal, view):
                 named = " and ".join(f"{end:.7g}" for end in far)
                 axes.set_title(f"limit off the scale: {named}", loc="right", fontsize=8, color=GREY)
-            axes.locator_params("x", nbins=5)
             axes.set_xlabel("time (s)" if frame.dt else "sample")
     return image.getvalue()

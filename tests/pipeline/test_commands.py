@@ -99,12 +99,12 @@ def test_bad_input_is_exit_code_2_and_writes_nothing(tmp_path):
     assert (code, "plant.A is 1x3" in output, (tmp_path / "out").exists()) == (2, True, False)
 
 
-def test_simulate_compares_five_controllers(copy):
+def test_simulate_compares_six_controllers(copy):
     folder = copy("motor")
     assert command("simulate", folder, "--x0", "-0.5", "0.25", "--steps", 60)[0] == 0
     rows = list(csv.DictReader((folder / "simulation" / "simulation.csv").read_text().splitlines()))
     assert (rows[0]["angle"], rows[0]["rate"]) == ("-0.5", "0.25")
-    assert len({row["controller"] for row in rows}) == 5
+    assert len({row["controller"] for row in rows}) == 6
     assert max(abs(float(row["angle"])) for row in rows if row["step"] == "59") < 0.02
     scores = json.loads((folder / "simulation" / "simulation.json").read_text())
     assert scores[0]["mean_ratio"] == pytest.approx(1, abs=0.03)
