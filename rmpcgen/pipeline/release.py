@@ -101,7 +101,7 @@ def release(
     report = replace(report, footprint=footprint, files=tuple(delivery.names(name)))
     reports |= {
         "json": as_json(report),
-        "html": report_page(report, controller, figures(host, controller, simulation, stepped), simulation),
+        "html": report_page(report, controller, figures(report, host, controller, simulation, stepped), simulation),
     }
     insist(report.verdicts)
     golden = golden_vectors(host) if "selftest" in delivery.extras else np.zeros(0)

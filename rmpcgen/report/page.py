@@ -18,10 +18,12 @@ from rmpcgen.verification.simulation import Simulation
 from rmpcgen.verification.verdict import Verdict
 
 
-def figures(host: Machine, controller: Controller, simulation: Simulation, stepped: Rehearsal) -> dict[str, bytes]:
+def figures(
+    report: Report, host: Machine, controller: Controller, simulation: Simulation, stepped: Rehearsal
+) -> dict[str, bytes]:
     problem = controller.problem
     return {
-        "region": region_plot(host),
+        "region": region_plot(host, report.certificate),
         "law": law_plot(host, controller.goal, errors(host, controller.private)),
         "phase": phase_plot(problem, simulation.runs, simulation.legs),
         "trajectories": trajectory_plot(problem, simulation.runs, simulation.legs),

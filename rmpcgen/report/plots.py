@@ -21,7 +21,7 @@ from rmpcgen.problem.describe import resolved_limits
 from rmpcgen.records import Array
 from rmpcgen.runner.calls import Answer, Machine
 from rmpcgen.verification.loop import Compiled
-from rmpcgen.verification.states import on_edge
+from rmpcgen.verification.region import Certified
 
 BLUE, RED, GREY = "#1f5fa8", "#c0392b", "#777777"
 _ZONES = {"certified": "#cfe6d2", "soft limits may give way": "#f6e7b8", "not certified": "#ffffff"}
@@ -35,8 +35,8 @@ _STYLE: Any = {
 }
 LIMIT: dict[str, Any] = {"color": RED, "ls": "--", "lw": 1}
 _GRID = 120
-_MARGIN = 1.15  # the region's plot reaches this far past the certified edge
-_VIEW = 1.3, 5  # times the region: the least and the most that it shows
+_MARGIN = 1.3  # the region's plot reaches this far past what it shows
+_FARTHEST_EDGE = 5  # times the region: a certified edge beyond this would leave the region a speck
 
 
 @contextmanager
@@ -67,13 +67,13 @@ def _plane(problem: Problem, axes: Axes, pair: tuple[int, int], low: Array, high
     return z.reshape(-1, problem.n), frame.physical_z(line)[:, i], frame.physical_z(line)[:, j]
 
 
-def _region_view(machine: Machine) -> list[Array]:
+def _region_view(problem: Problem, certified: Certified) -> list[Array]:
     """Two corners that hold the region, and the certified edge along each state unless that is far beyond it."""
-    problem, table, corners = machine.code.problem, machine.code.guard.table, []
-    size = np.maximum(-problem.region_min, problem.region_max)
-    for sign, end in ((-1, problem.region_min), (1, problem.region_max)):
-        edge = np.abs(np.diag(on_edge(problem, table, sign * np.eye(problem.n))))
-        corners.append(sign * np.clip(_MARGIN * edge, _VIEW[0] * np.abs(end), _VIEW[1] * size))
+    size, corners = np.maximum(-problem.region_min, problem.region_max), []
+    for end, extent in ((problem.region_min, certified.extent_min), (problem.region_max, certified.extent_max)):
+        edge = problem.frame.scaled_z(np.asarray(extent))
+        is_shown = (np.abs(end) < np.abs(edge)) & (np.abs(edge) < _FARTHEST_EDGE * size)
+        corners.append(_MARGIN * np.where(is_shown, edge, end))
     return corners
 
 
@@ -87,10 +87,10 @@ def _draw_limits(problem: Problem, axes: Axes, pair: tuple[int, int], xs: Array,
             axes.contour(xs, ys, value, ends, colors=LIMIT["color"], linestyles=LIMIT["ls"], linewidths=LIMIT["lw"])
 
 
-def region_plot(machine: Machine) -> bytes:
+def region_plot(machine: Machine, certified: Certified) -> bytes:
     problem, table, image = machine.code.problem, machine.code.guard.table, io.BytesIO()
     low, high = (problem.frame.physical_z(end) for end in (problem.region_min, problem.region_max))
-    view = _region_view(machine)
+    view = _region_view(problem, certified)
     with subplots(len(state_pairs(problem)), image, 3.4 if problem.n > 1 else 1.6) as (figure, panels):
         for axes, (i, j) in zip(panels, state_pairs(problem), strict=True):
             z, xs, ys = _plane(problem, axes, (i, j), *view)
