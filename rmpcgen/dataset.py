@@ -69,13 +69,13 @@ def _unit_points(name: str, n: int, count: int, taken: list[int], rng: np.random
     return "grid", np.stack(np.meshgrid(*lines), axis=-1).reshape(-1, n), side
 
 
-def make_dataset(problem: Problem, label: Labeller, samples: int | None, seed: int) -> Dataset:
-    """`samples` is the number of feasible training states to aim for."""
+def make_dataset(problem: Problem, label: Labeller, samples: int | None, seed: int, most: int | None = None) -> Dataset:
+    """`samples` is the number of feasible training states to aim for. `most` caps its default."""
     rng, span = np.random.default_rng([seed, 1]), problem.region_max - problem.region_min
     share = label(uniform(problem, 200, rng), "Probing the region").solved.mean()
     if share < LEAST_FEASIBLE:
         raise CheckError(f"Only {share:.1%} of the region is feasible, too little to draw a dataset from region.x_max.")
-    samples = samples or default_samples(problem, share)
+    samples = samples or min(default_samples(problem, share), most or MAX_SAMPLES)
     tested = min(5000, samples // 2)
     counts = {
         "training": samples,

@@ -8,6 +8,7 @@ from rmpcgen.certificate import Ellipsoid, Guard
 from rmpcgen.certificate.margins import Margins
 from rmpcgen.errors import InputError
 from rmpcgen.problem import Problem
+from rmpcgen.problem.describe import lopsided
 from rmpcgen.records import Array
 from rmpcgen.spec import Spec, arrays
 
@@ -44,6 +45,15 @@ def stated_goal(spec: Spec, inputs: int) -> Goal | None:
         raise InputError("accuracy.lipschitz, accuracy.delta_loc and accuracy.c_delta_u go together: give all three.")
     eta = np.full(inputs, np.sqrt(given.delta_loc / given.c_delta_u) / given.lipschitz)
     return Goal(eta, given.mu, True, "from Eq. 16")
+
+
+def trains_on_cost(spec: Spec, problem: Problem) -> bool:
+    """By default a network imitates if the spec asks for the paper's method, or the teacher sees the whole job."""
+    if spec.network.objective:
+        return spec.network.objective == "cost"
+    if stated_goal(spec, problem.m) or spec.network.recipe == "paper":
+        return False
+    return bool(problem.frame.tracking or lopsided(problem) or problem.has_constant or problem.dR.any())
 
 
 def derived_goal(problem: Problem, guard: Guard, moves: Array, mu: float) -> Goal:

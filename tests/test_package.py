@@ -25,7 +25,19 @@ LAYERS = [
         "dataset",
         "goal",
     ],
-    *["network", "training", "store", "emit", "runner", "verification", "report", "pipeline", "terminal", "cli"],
+    *[
+        "network",
+        "training",
+        "store",
+        "emit",
+        "runner",
+        "verification",
+        "tuning",
+        "report",
+        "pipeline",
+        "terminal",
+        "cli",
+    ],
     *["__init__", "__main__"],
 ]
 

@@ -5,7 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from rmpcgen.certificate.chain import Chain, make_chain, preference
-from rmpcgen.certificate.ellipsoids import FIXED_ERROR, EllipsoidStart, design_ellipsoids, first_ellipsoids, is_disturbed, normalised
+from rmpcgen.certificate.ellipsoids import (
+    FIXED_ERROR,
+    EllipsoidStart,
+    design_ellipsoids,
+    first_ellipsoids,
+    is_disturbed,
+    normalised,
+)
 from rmpcgen.certificate.fitting import SMALLEST_TERMINAL, fitted, offset_free_growth
 from rmpcgen.certificate.gains import FEW_FACES, WORD_PRICE, PolytopeSearch, lqr_gains, suits_polytopes, weighed_size
 from rmpcgen.certificate.margins import Margins
@@ -50,12 +57,17 @@ class _Selection:
     def covered(self, sets: list[InvariantSet]) -> Array:
         for shape in (each.shape for each in sets if id(each.shape) not in self._held):
             self._held[id(shape)] = shape, self.targets.held(shape)
-        return np.asarray(np.any([np.zeros(len(self.targets), bool), *(self._held[id(each.shape)][1] for each in sets)], 0))
+        return np.asarray(
+            np.any([np.zeros(len(self.targets), bool), *(self._held[id(each.shape)][1] for each in sets)], 0)
+        )
 
     def _final_size(self, chain: Chain) -> float:
         """The scaled size of the final set. It is infinite where there is no certificate."""
         sizes = [weighed_size(self.problem, each.shape.extent) for each in chain.sets[: chain.terminal]]
         return float(max(max(sizes, default=np.inf), 100 * SMALLEST_TERMINAL))
+
+    def _leaves_offset(self, chain: Chain) -> bool:
+        return all(offset_free_growth(self.margins, each.shape) > 1 for each in chain.sets[: chain.terminal])
 
     def final_size(self, sets: list[InvariantSet]) -> float:
         return self._final_size(make_chain(self.margins, sets))
@@ -69,7 +81,9 @@ class _Selection:
         """More sets for this tier. A hard one earns its place also where only soft ones hold the state."""
         rivals, added = [each for each in sets if soft or not each.soft], list[InvariantSet]()
         left = 1 - self.covered(rivals).mean()
-        steadier = not soft and is_disturbed(self.problem) and self.final_size(sets) > 0.03
+        chain = make_chain(self.margins, sets)
+        steadier = not soft and is_disturbed(self.problem)
+        steadier &= self._final_size(chain) > 0.03 or self._leaves_offset(chain)
         if left < 2 * _WORTHWHILE and not steadier:
             return []
         widest = sorted(rivals, key=lambda each: -self.covered([each]).mean())[:4]
@@ -102,7 +116,7 @@ class _Selection:
         tiers = (self.covered(sets), self.covered([each for each in sets if not each.soft]))
         chain = make_chain(self.margins, sets)
         size, terminal = self._final_size(chain), [each.shape for each in chain.sets[: chain.terminal]]
-        leaves_offset = all(offset_free_growth(self.margins, each) > 1 for each in terminal)
+        leaves_offset = self._leaves_offset(chain)
         # At rest, each step tests a terminal set at every vertex, and for the sample.
         at_rest = (len(self.problem.A) + 3) * sum(each.words for each in terminal)
         words = sum(each.shape.words for each in sets) + _AT_REST * at_rest
@@ -123,10 +137,10 @@ class _Selection:
             tables.append([each for each in tables[-1] if each.F is not widest.F])
         return min(tables, key=self._loss)
 
-    def pruned(self, sets: list[InvariantSet], keep_ellipsoids: bool) -> list[InvariantSet]:
+    def pruned(self, sets: list[InvariantSet]) -> list[InvariantSet]:
         """Leave out each set that widens the final set by more than it covers, or that earns nothing.
 
-        An ellipsoid that later sets cover still earns its place by its cheaper test, or with no network by its gain.
+        An ellipsoid that later sets cover still earns its place by its cheaper test.
         """
         sets = self._ending_closer(sets)
         if not any(isinstance(each.shape, Polytope) for each in sets):
@@ -138,7 +152,7 @@ class _Selection:
                 break
             cheap = [one for one in others if isinstance(one.shape, Polytope) and len(one.shape.rows) <= FEW_FACES]
             preferred = [one for one in others if preference(one) < preference(each)]
-            rivals = preferred if keep_ellipsoids or each is smallest else preferred + cheap
+            rivals = preferred if each is smallest else preferred + cheap
             idle = isinstance(each.shape, Polytope) or not self._stands_out(each, rivals)
             if (without := self._loss(others)) < loss + (_WORTHWHILE / 4 if idle else -_WORTHWHILE):
                 sets, loss = others, without
@@ -174,16 +188,16 @@ def with_polytopes(problem: Problem, table: Table, seed: int) -> Table:
 
 
 def design_tables(
-    teacher: Teacher, feasible: Labels, start: Start, seed: int, is_the_controller: bool, travels: bool = False, progress: Progress = silent
+    teacher: Teacher, feasible: Labels, start: Start, seed: int, travels: bool, progress: Progress = silent
 ) -> list[Table]:
-    """The best table, and then any smaller one. With no network, the table `is_the_controller`, and its cost counts."""
+    """The best table, and then any smaller one. With `travels`, the proposer goes its own way to each setpoint."""
     selection, stage = _Selection(teacher.problem, seed, travels), "Choosing the guard's table"
     sets = design_ellipsoids(start.ellipsoids, selection.margins, feasible, seed, progress) if start.ellipsoids else []
     sets = selection.sound(sets)
     if not np.isfinite(selection.final_size(sets)):
         sets = sets + start.sets
     progress(f"{stage}: polytopes", 0, 1)
-    best = selection.pruned(_with_polytopes(selection, sets), is_the_controller)
+    best = selection.pruned(_with_polytopes(selection, sets))
     progress(f"{stage}: polytopes", 1, 1)
     has_more = any(all(each is not one for one in sets) for each in best)
-    return [Table(tuple(each)) for each in ([best, selection.pruned(sets, True)] if has_more else [best])]
+    return [Table(tuple(each)) for each in ([best, selection.pruned(sets)] if has_more else [best])]

@@ -108,7 +108,9 @@ class PolytopeSearch:
         self.gains, self.depth, self.usual_decay = list[Array](), _DEPTHS[margins.d - 1], 0.0
         travel = np.abs(margins.plant.rest[: problem.n]) @ np.ptp(margins.plant.setpoints, axis=0)
         passed = _BEYOND_WAYPOINTS * np.abs(targets.waypoints[:, : problem.n]).max(0, initial=0)
-        self.box = np.minimum(np.maximum(_BOX * np.maximum(problem.region_max, -problem.region_min), passed) + travel, 100)
+        self.box = np.minimum(
+            np.maximum(_BOX * np.maximum(problem.region_max, -problem.region_min), passed) + travel, 100
+        )
 
     def attempt(self, F: Array, depth: float, work: Work | None = None) -> _Found | None:
         F, work = F.astype(np.float32).astype(float), work or self.work

@@ -4,7 +4,7 @@ Each face asks that the next state lies behind it, at every vertex and on every 
 linear. The ones that some corner breaks become faces in turn, until none is left.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.spatial import QhullError
@@ -191,9 +191,9 @@ def nest_for(margins: Margins, given: InvariantSet) -> InvariantSet | None:
     needed = np.maximum(given.core.extent[:n], np.abs(margins.offset_free[:, :n]).max(0, initial=0))
     for growth in _NEST_BOXES:
         box = growth * (needed + 2 * margins.plant.sensor)
-        if shape := largest_polytope(margins, given.F, box, False, 0.02, work):
-            if suits(terminal_for(margins, nest := InvariantSet(shape, given.F, given.core), least_step(margins))):
-                return nest
+        shape = largest_polytope(margins, given.F, box, False, 0.02, work)
+        if shape and suits(terminal_for(margins, nest := replace(given, shape=shape), least_step(margins))):
+            return nest
     return None
 
 

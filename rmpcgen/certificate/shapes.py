@@ -51,6 +51,10 @@ class _Shape:
         axes = np.eye(self.n + self.setpoints.shape[1])
         return np.maximum(self.support(axes), self.support(-axes))
 
+    def at_origin(self, z: Array) -> Array:
+        """The points s for these z at the operating point's setpoint."""
+        return np.concatenate([z, np.zeros((*z.shape[:-1], self.setpoints.shape[1]))], axis=-1)
+
     def within(self, bound: Array) -> Self:
         return replace(self, bound=bound)
 

@@ -18,7 +18,7 @@ _LEAST_PACE = 0.6  # waypoints are drawn in toward rest by up to this factor, so
 
 
 class _OnlineMpc:
-    """Nominal MPC on the middle plant, about the operating point. Each move is held so that the horizon spans settling."""
+    """Nominal MPC on the middle plant. Each move is held for so long that the horizon spans the settling time."""
 
     def __init__(self, problem: Problem, plant: Dynamics) -> None:
         n, m, held = problem.n, problem.m, -(-settling_steps(problem) // _HORIZON)
@@ -28,7 +28,10 @@ class _OnlineMpc:
         for move in np.split(np.eye(n + m * _HORIZON)[n:], _HORIZON):
             steps.append(np.vstack([z, move]))
             z = self.leg @ steps[-1]
-        cost = sum(y.T @ problem.weights() @ y for y in steps) + z.T @ lqr(*np.hsplit(self.leg, [n]), problem.weights())[0] @ z
+        cost = (
+            sum(y.T @ problem.weights() @ y for y in steps)
+            + z.T @ lqr(self.leg[:, :n], self.leg[:, n:], problem.weights())[0] @ z
+        )
         self.cost, self.n, self.m, self.rest = cost / np.abs(cost[n:, n:]).max(), n, m, plant.rest
         (u_low, u_high), (du_low, du_high) = problem.frame.scaled_limits()
         limits = plant.limits

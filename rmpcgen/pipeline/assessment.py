@@ -7,6 +7,7 @@ from rmpcgen.problem.describe import assumptions, resolved_limits
 from rmpcgen.report.record import Report
 from rmpcgen.runner.calls import Machine
 from rmpcgen.store.record import Controller
+from rmpcgen.tuning.choice import LEAST_GAIN
 from rmpcgen.verification.accuracy import Accuracy, measure_accuracy
 from rmpcgen.verification.complexity import measure_complexity
 from rmpcgen.verification.region import Certified, measure_certified
@@ -27,8 +28,9 @@ def _wide_final_set(controller: Controller, certified: Certified) -> list[str]:
 
 
 def _notes(controller: Controller, certified: Certified, accuracy: Accuracy | None) -> list[str]:
-    layout, tracking = controller.layouts[0], controller.problem.frame.tracking
-    notes = limit_notes(controller.problem, layout.feasible / layout.drawn) + _wide_final_set(controller, certified)
+    spec, layout, tracking = controller.source.spec, controller.layouts[0], controller.problem.frame.tracking
+    notes = limit_notes(spec, controller.problem, layout.feasible / layout.drawn)
+    notes += _wide_final_set(controller, certified)
     if tracking and tracking.loads:
         notes.append("The cost includes the input that the load estimate spends on offsets. The baselines have none.")
     if controller.history.ringing:
@@ -38,8 +40,11 @@ def _notes(controller: Controller, certified: Certified, accuracy: Accuracy | No
             "The network falls short of the derived eta. The proof does not rest on that. "
             "To make accuracy a requirement, state accuracy.eta."
         )
-    if not controller.network.operations:
-        notes.append("There is no network: a clipped linear law proposes every move.")
+    if not controller.network.proposes:
+        notes.append("There is no network: every move comes from the guard's table.")
+    elif not controller.network.operations:
+        why = "" if spec.network.hidden == [] else f" None was found that fits and lowers its cost by {LEAST_GAIN:.0%}."
+        notes.append(f"There is no network: a clipped linear law proposes every move.{why}")
     elif not controller.goal:
         notes.append(
             "The network was trained on closed-loop cost, so eta does not apply. The costs stand in its place."

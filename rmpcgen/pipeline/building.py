@@ -9,9 +9,9 @@ import numpy as np
 
 from rmpcgen.certificate.design import design_tables
 from rmpcgen.certificate.guard import make_guard
-from rmpcgen.dataset import Labeller, make_dataset
+from rmpcgen.dataset import make_dataset
 from rmpcgen.errors import CheckError, InputError
-from rmpcgen.goal import derived_goal, stated_goal
+from rmpcgen.goal import derived_goal, stated_goal, trains_on_cost
 from rmpcgen.network import Network
 from rmpcgen.pipeline.assessment import assess
 from rmpcgen.pipeline.delivery import Delivery, check_output, choose_delivery, compiled, make_code
@@ -21,17 +21,22 @@ from rmpcgen.pipeline.release import footprint_on, release, reporting_failure
 from rmpcgen.problem.interface import make_interface
 from rmpcgen.records import Progress, silent
 from rmpcgen.report.record import Report
+from rmpcgen.runner.calls import Machine
 from rmpcgen.spec import Source, SpecLike, load_spec
 from rmpcgen.store.folder import publish, written_files
 from rmpcgen.store.record import FILE, Controller, spec_file
 from rmpcgen.store.saving import dump
 from rmpcgen.teacher import Labels, Workers, join
 from rmpcgen.training.learn import History, Learned, check_device, learn
+from rmpcgen.training.linear import resting_law
 from rmpcgen.training.recipes import Course
+from rmpcgen.tuning.choice import tune
 from rmpcgen.verification.budget import check_budget
 from rmpcgen.verification.safety import check_certificate
 from rmpcgen.verification.tracking import led_states
 from rmpcgen.verification.verdict import Verdict, insist
+
+_FEW_LABELS = 3000  # enough to choose the ellipsoids by, and for a network to start from
 
 
 def _budget_verdict(controller: Controller, delivery: Delivery) -> Verdict:
@@ -40,7 +45,7 @@ def _budget_verdict(controller: Controller, delivery: Delivery) -> Verdict:
 
 
 def _with(draft: Controller, learned: Learned) -> Controller:
-    return replace(draft, network=learned.network, yardstick=learned.yardstick, history=learned.history)
+    return replace(draft, **vars(learned))
 
 
 def _fits(draft: Controller, delivery: Delivery, learned: Learned) -> bool:
@@ -50,12 +55,22 @@ def _fits(draft: Controller, delivery: Delivery, learned: Learned) -> bool:
         return False
 
 
-def _with_led_states(draft: Controller, sets: list[Labels], label: Labeller) -> list[Labels]:
-    """Each set, and up to a third as many states again from the setpoint changes of the table alone."""
-    delivery, rng = choose_delivery("host"), np.random.default_rng([draft.seed, 3])
+def _guard_alone(draft: Controller) -> Machine:
+    delivery = choose_delivery("host")
     with compiled(make_code(draft, delivery), delivery.target) as (host, _):
-        led = [label(led_states(host, len(each) // 3, rng), "Labelling along setpoint changes") for each in sets]
-    return [join(each, more[more.solved]) for each, more in zip(sets, led, strict=True)]
+        return host
+
+
+def _with_led_states(draft: Controller, course: Course) -> Course:
+    """Each set gets up to a third as many states again, from the setpoint changes of the table alone."""
+    host, rng = _guard_alone(draft), np.random.default_rng([draft.seed, 3])
+
+    def extended(labels: Labels) -> Labels:
+        more = course.label(led_states(host, len(labels) // 3, rng), "Labelling along setpoint changes")
+        return join(labels, more[more.solved])
+
+    training, validation, public = map(extended, (course.training, course.validation, course.public))
+    return replace(course, training=training, validation=validation, public=public)
 
 
 def make_controller(
@@ -64,12 +79,14 @@ def make_controller(
     spec, trial = source.spec, examine(source.spec, replace(workers, scheduler=None), progress)
     teacher = trial.teacher
     problem, label = teacher.problem, labeller(teacher, workers, progress)
-    dataset = make_dataset(problem, label, spec.training.samples, seed)
+    on_cost = trains_on_cost(spec, problem)
+    is_tuned = on_cost or spec.network.hidden == []
+    imitates = not is_tuned or bool(stated_goal(spec, problem.m))
+    dataset = make_dataset(trial.labelled, label, spec.training.samples, seed, most=None if imitates else _FEW_LABELS)
     training, validation, public, private, fresh = (dataset.feasible(name) for name in dataset.sets)
-    table, *smaller = design_tables(teacher, training, trial.candidates, seed, spec.network.hidden == [], progress)
+    table, *smaller = design_tables(teacher, training, trial.candidates, seed, is_tuned, progress)
     guard = make_guard(problem, table, make_interface(problem.frame))
     goal = stated_goal(spec, problem.m) or derived_goal(problem, guard, training.u, spec.accuracy.mu)
-    imitates = spec.network.objective != "cost" and (spec.network.hidden != [] or goal.required)
     draft = Controller(
         source=source,
         seed=seed,
@@ -84,15 +101,19 @@ def make_controller(
         private=private,
         fresh=fresh,
     )
-    if smaller and not _fits(draft, delivery, Learned()):
-        draft, guard = replace(draft, table=smaller[0]), make_guard(problem, smaller[0], guard.interface)
     if draft.budget:
-        alone = _budget_verdict(draft, delivery)
-        insist([replace(alone, detail=f"for the guard alone, {alone.detail}")])
-    if problem.frame.tracking and spec.network.hidden != []:
-        training, validation, public = _with_led_states(draft, [training, validation, public], label)
+        least = Learned(Network(linear=resting_law(problem), aims_at_goal=True)) if is_tuned else Learned()
+        if smaller and not _fits(draft, delivery, least):
+            draft, guard = replace(draft, table=smaller[0]), make_guard(problem, smaller[0], guard.interface)
+        alone = _budget_verdict(_with(draft, least), delivery)
+        insist([replace(alone, detail=f"with no network, {alone.detail}")])
     course = Course(teacher, training, validation, public, guard, label, goal, spec.training, device, progress)
-    return _with(draft, learn(course, spec.network, partial(_fits, draft, delivery), seed))
+    fits = partial(_fits, draft, delivery)
+    if is_tuned:
+        return _with(draft, tune(_guard_alone(draft), course, spec.network, fits, seed))
+    return _with(
+        draft, learn(_with_led_states(draft, course) if problem.frame.tracking else course, spec.network, fits, seed)
+    )
 
 
 def _check_holds_no_code(out: Path, names: list[str], source: Source) -> None:

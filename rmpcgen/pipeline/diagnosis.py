@@ -2,13 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
-from functools import partial
 from typing import TypeVar
 
 import numpy as np
 
 from rmpcgen.errors import CheckError
-from rmpcgen.goal import stated_goal
+from rmpcgen.goal import stated_goal, trains_on_cost
 from rmpcgen.pipeline.changes import possible_changes
 from rmpcgen.pipeline.remedies import remedies
 from rmpcgen.pipeline.trial import RefusalError, Trial, run_trial, stabilise
@@ -35,26 +34,28 @@ class Diagnosis:
     notes: list[str]
 
 
-def _or_remedies(spec: Spec, attempt: Callable[[Problem], Result], progress: Progress) -> Result:
+def _or_remedies(spec: Spec, attempt: Callable[[Spec, Problem], Result], progress: Progress) -> Result:
     problem = assemble(spec)
     stated_goal(spec, problem.m)
     try:
-        return attempt(problem)
+        return attempt(spec, problem)
     except RefusalError as error:
         changes = possible_changes(spec, problem.frame, error.stage)
-        advice = remedies(spec, changes, lambda other: attempt(assemble(other)), progress)
+        advice = remedies(spec, changes, lambda other: attempt(other, assemble(other)), progress)
         raise CheckError(f"{error} {advice}") from error
 
 
 def teacher_for(spec: Spec, progress: Progress = silent) -> Teacher:
     """Labels need no certificate."""
-    return _or_remedies(spec, stabilise, progress)
+    return _or_remedies(spec, lambda _, problem: stabilise(problem), progress)
 
 
 def examine(spec: Spec, workers: Workers, progress: Progress = silent) -> Trial:
     """Refuse a spec from which no controller can be built, with the changes that would help."""
     require_usable(spec.name)
-    return _or_remedies(spec, partial(run_trial, workers=workers), progress)
+    return _or_remedies(
+        spec, lambda each, problem: run_trial(problem, workers, trains_on_cost(each, problem)), progress
+    )
 
 
 def _without(limits: Limits, name: str) -> Limits:
@@ -77,7 +78,10 @@ def _binding(teacher: Teacher, z: Array, workers: Workers) -> str:
     return f"Of the infeasible states, lifting {', and '.join(best)}." if best else "No one limit is the cause."
 
 
-def limit_notes(problem: Problem, feasible: float) -> list[str]:
+def limit_notes(spec: Spec, problem: Problem, feasible: float) -> list[str]:
+    """Where the teacher's view of the limits holds a network back."""
+    if trains_on_cost(spec, problem) or spec.network.hidden == []:
+        return []
     names = ", ".join(lopsided(problem))
     note = f"The teacher takes the nearer side of the lopsided limits on {names}"
     shrunk = (
@@ -93,10 +97,15 @@ def check(spec: SpecLike, *, jobs: int | None = None, progress: Progress = silen
     source, workers = load_spec(spec), Workers(jobs)
     trial = examine(source.spec, workers, progress)
     problem, frame, labels = trial.teacher.problem, trial.teacher.problem.frame, trial.labels
-    share, count, notes = float(labels.solved.mean()), len(labels), limit_notes(problem, labels.solved.mean())
+    share, count, notes = (
+        float(labels.solved.mean()),
+        len(labels),
+        limit_notes(source.spec, problem, labels.solved.mean()),
+    )
     if share < 0.5:
         cause = _binding(trial.teacher, labels.z[~labels.solved][: max(8, count // 10)], workers)
-        notes.insert(0, f"Only {share:.0%} of the region is feasible. {cause}")
+        wider = " That is for the teacher: the guard may certify more." * trains_on_cost(source.spec, problem)
+        notes.insert(0, f"Only {share:.0%} of the region is feasible.{wider} {cause}")
     low, high = (listed(frame.physical_z(end)[: frame.nx]) for end in (problem.region_min, problem.region_max))
     plant = f"States: {', '.join(frame.states)}. Inputs: {', '.join(frame.inputs)}. {problem.enclosure}"
     limits = [str(limit) for limit in resolved_limits(problem)]

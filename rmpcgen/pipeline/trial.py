@@ -1,6 +1,6 @@
 """The quick trial that a spec must pass: one gain for every plant, feasible states in the region, and a certificate."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 import numpy as np
@@ -11,6 +11,9 @@ from rmpcgen.errors import CheckError
 from rmpcgen.problem import Problem
 from rmpcgen.teacher import Labels, Teacher, Workers, label_states, prepare
 from rmpcgen.teacher.workers import entries
+
+_ENOUGH = 0.1  # of the draws, that should be feasible
+_LEAST_PART = 1 / 16  # of the region's width
 
 
 class Stage(IntEnum):
@@ -32,6 +35,7 @@ class Trial:
     teacher: Teacher
     labels: Labels  # at uniform draws from the region
     candidates: Start
+    labelled: Problem  # with the region that the dataset is to be drawn from
 
 
 def stabilise(problem: Problem) -> Teacher:
@@ -41,12 +45,18 @@ def stabilise(problem: Problem) -> Teacher:
         raise RefusalError(Stage.STABILISABLE, str(error)) from error
 
 
-def run_trial(problem: Problem, workers: Workers) -> Trial:
+def run_trial(problem: Problem, workers: Workers, on_cost: bool = False) -> Trial:
+    """A network that is trained `on_cost` only starts from the labels, so those may come from a part of the region."""
     teacher, count = stabilise(problem), int(np.clip(2e6 // entries(problem), 16, 400))
-    labels = label_states(teacher, uniform(problem, count, np.random.default_rng(0)), workers)
-    if (share := labels.solved.mean()) < LEAST_FEASIBLE:
-        raise RefusalError(Stage.FEASIBLE, f"Only {share:.0%} of the region is feasible.")
+    z = uniform(problem, count, np.random.default_rng(0))
+    labels = whole = label_states(teacher, z, workers)
+    part = 1.0
+    while on_cost and labels.solved.mean() < _ENOUGH and part > _LEAST_PART:
+        labels = label_states(teacher, (part := part / 2) * z, workers)
+    if labels.solved.mean() < LEAST_FEASIBLE:
+        raise RefusalError(Stage.FEASIBLE, f"Only {whole.solved.mean():.0%} of the region is feasible.")
     if not (candidates := find_start(teacher, labels.z[labels.solved])):
         cause = "No certificate was found: no set inside the limits contracts by more than errors and rounding add."
         raise RefusalError(Stage.CERTIFIED, cause)
-    return Trial(teacher, labels, candidates)
+    labelled = replace(problem, region_min=part * problem.region_min, region_max=part * problem.region_max)
+    return Trial(teacher, whole, candidates, labelled)

@@ -9,7 +9,7 @@ has no other. The prediction uses the input that was applied, so a limit winds n
 import numpy as np
 from scipy.linalg import solve_discrete_lyapunov
 
-from rmpcgen.problem.lqr import resting_gain, settling_steps, some_vertices
+from rmpcgen.problem.lqr import decays, resting_gain, settling_steps, some_vertices
 from rmpcgen.problem.record import Loads, Problem
 from rmpcgen.problem.setpoints import rest_changes, steady_pushes, true_rests
 from rmpcgen.records import Array
@@ -19,8 +19,8 @@ _GAIN_MARGIN = 1.6  # the loop must stay stable with the estimate this much quic
 _MOST_LOAD = 1.5  # scaled, in one sample: it then fits a fixed-point signal
 
 
-def _loop_cost(problem: Problem, K: Array, shift: Array, gain: float, g: int) -> float:
-    """Under vertex g and the unclipped linear law: the cost of a step in each load, and of noise while that settles.
+def _loop(problem: Problem, K: Array, shift: Array, gain: float, g: int) -> tuple[Array, Array]:
+    """Under vertex g and the unclipped linear law: maps to the loop's next state, and to (z, u).
 
     The loop's state is (z, q), where the estimate is  q + gain * the measured x.
     """
@@ -33,8 +33,24 @@ def _loop_cost(problem: Problem, K: Array, shift: Array, gain: float, g: int) ->
     following = np.vstack(
         [problem.AB[g] @ y, (1 - gain) * load - gain * problem.middle[:nx] @ np.vstack([z + error, u])]
     )
+    return following, y
+
+
+def calm_vertices(problem: Problem, K: Array) -> int:
+    """Of `some_vertices`, how many come to rest under this gain, with any load estimate."""
+    frame = problem.frame
+    if not frame.loads:
+        return sum(decays(problem.A[g] + problem.B[g] @ K) for g in some_vertices(problem))
+    shift = frame.on_z_and_u(frame.loads.shift * frame.scale[: frame.nx] / frame.scale[:, None])
+    loops = (_loop(problem, K, shift, frame.loads.gain, g)[0] for g in some_vertices(problem))
+    return sum(decays(each[:, : len(each)]) for each in loops)
+
+
+def _loop_cost(problem: Problem, K: Array, shift: Array, gain: float, g: int) -> float:
+    """The cost of a step in each load, and of the sensor's noise while that settles."""
+    n, nx, (following, y) = problem.n, problem.frame.nx, _loop(problem, K, shift, gain, g)
     closed, noisy = following[:, : n + nx], following[:, n + nx :]
-    if np.abs(np.linalg.eigvals(closed)).max() > 1 - 1e-7:
+    if not decays(closed):
         return np.inf
     stage = y.T @ problem.weights() @ y
     to_go = solve_discrete_lyapunov(closed.T, stage[: n + nx, : n + nx], method="bilinear")

@@ -49,6 +49,10 @@ def middle_gains(problem: Problem) -> list[Array]:
     return stabilising_gains(A, B, map(problem.weights, _EFFORTS)) or [nominal_lqr(problem)[1]]
 
 
+def decays(loop: Array) -> bool:
+    return bool(np.abs(np.linalg.eigvals(loop)).max() < 1 - 1e-7)
+
+
 def some_vertices(problem: Problem) -> Array:
     return np.unique(np.linspace(0, len(problem.A) - 1, _MOST_VERTICES).round().astype(int))
 
@@ -60,7 +64,7 @@ def resting_gain(problem: Problem, others: Iterable[Array] = ()) -> Array:
     def judged(K: Array) -> tuple[int, float]:
         closing = np.vstack([np.eye(problem.n), K])
         loops = problem.AB[some_vertices(problem)] @ closing
-        stable = [each for each in loops if np.abs(np.linalg.eigvals(each)).max() < 1 - 1e-7]
+        stable = [each for each in loops if decays(each)]
         stage = closing.T @ problem.weights() @ closing
         costs = [np.trace(spread @ solve_discrete_lyapunov(each.T, stage, method="bilinear")) for each in stable]
         return -len(stable), float(np.sum(costs))

@@ -69,10 +69,6 @@ class Recipe(ABC):
         core, self.penalty = fit_last_layer(self.warm_up(random_core(hidden, self.batch)), self.batch)
         return self.improve(core)
 
-    def widths_for_cost(self) -> list[int]:
-        """No eta guides the size there."""
-        return [min(64, 8 * self.problem.n - 8 * (self.problem.n > 2) + 8 * (self.problem.m > 1))] * 2
-
     @abstractmethod
     def ladder(self) -> list[list[int]]:
         """The widths to try, smallest first."""
@@ -131,9 +127,8 @@ class Paper(Recipe):
 class Fast(Recipe):
     """A gain from the state's direction and length, under second-order steps, with more labels where they help."""
 
-    def __init__(self, course: Course, on_cost: bool) -> None:
-        # A network that may leave the teacher needs the state's length even where the teacher does not.
-        homogeneous = not (on_cost or course.training.limited.any())
+    def __init__(self, course: Course) -> None:
+        homogeneous = not course.training.limited.any()
         super().__init__(course, polar_encoding(course.teacher, course.training, course.device, homogeneous))
         self.dimension = self.problem.n - homogeneous
 

@@ -8,18 +8,17 @@ from torch import Tensor
 
 from rmpcgen.certificate import Guard, Shape
 from rmpcgen.records import Array
-from rmpcgen.training.rollouts import Rollouts
+from rmpcgen.training.rollouts import Plants
 
 _WELL_INSIDE = 0.8  # a level under this is far from any threshold, so no dearer set need be measured
 
 
 def _least_levels(shapes: list[Shape], points: Array) -> tuple[Array, Array]:
     """For each group of points, the shape in which its worst point has the least level, and that level."""
-    s = np.pad(points, ((0, 0), (0, 0), (0, shapes[0].setpoints.shape[1])))
-    best, least = np.zeros(len(s), int), np.full(len(s), np.inf)
+    best, least = np.zeros(len(points), int), np.full(len(points), np.inf)
     for k in np.argsort([each.words for each in shapes], kind="stable"):
         some = np.flatnonzero(least > _WELL_INSIDE)
-        levels = shapes[k].levels(s[some]).max(1)
+        levels = shapes[k].levels(shapes[k].at_origin(points[some])).max(1)
         best[some], least[some] = np.where(levels < least[some], k, best[some]), np.fmin(levels, least[some])
     return best, least
 
@@ -27,12 +26,14 @@ def _least_levels(shapes: list[Shape], points: Array) -> tuple[Array, Array]:
 class Refusal:
     """It asks the guard's own sets, at the operating point's setpoint. Tensors are indexed by step and then by run."""
 
-    def __init__(self, loop: Rollouts, guard: Guard) -> None:
+    def __init__(self, loop: Plants, guard: Guard) -> None:
         self.loop, self.guard, n = loop, guard, guard.interface.nz
         self.entered = [each.shape for each in guard.table.sets]
         self.targets = [each.exact.shape.within(np.maximum(each.next, 1e-3 * each.enter)) for each in guard.sets]
         rows = np.delete(guard.limit_rows, slice(n, n + len(guard.interface.r0)), axis=1)
         self.rows, self.low, self.high = map(loop.tensor, (rows, guard.limit_low, guard.limit_high))
+        self.AB = loop.tensor(np.delete(guard.M, slice(n, n + len(guard.interface.r0)), axis=2))
+        self.bias = loop.tensor(guard.bias)
         self.hard_rows = torch.arange(len(rows), device=self.rows.device) < guard.hard_limits
 
     def holds(self, z: Tensor, stretch: float = 1.0, sets: int | None = None) -> Tensor:
@@ -49,16 +50,14 @@ class Refusal:
             best = _least_levels(shapes, following[some])[0]
             for k in np.unique(best):
                 points = following[chosen := some[best == k]]
-                vertices[chosen] = (
-                    shapes[k].levels(np.pad(points, ((0, 0), (0, 0), (0, shapes[k].setpoints.shape[1])))).argmax(1)
-                )
+                vertices[chosen] = shapes[k].levels(shapes[k].at_origin(points)).argmax(1)
                 rows[chosen] = shapes[k].tangents(points[np.arange(len(chosen)), vertices[chosen]])
         return vertices, rows
 
     def __call__(self, z: Tensor, u: Tensor, margin: float) -> Tensor:
         """Zero where the move stays under each of the guard's thresholds times `margin`."""
         y = torch.cat([z, u], 2).flatten(0, 1)
-        following = torch.einsum("gij,nj->ngi", self.loop.AB[: len(self.guard.M)], y)
+        following = torch.einsum("gij,nj->ngi", self.AB, y) + self.bias
         has_soft = self.guard.hard < len(self.guard.sets)
         in_hard_set = (
             self.holds(z, sets=self.guard.hard).flatten() if has_soft else torch.ones_like(y[:, 0], dtype=torch.bool)

@@ -27,6 +27,15 @@ def _narrower(hidden: list[int], share: float) -> list[int]:
     return [max(1, int(width * share)) for width in hidden]
 
 
+def widest_that_fits(hidden: list[int], affords: Callable[[list[int]], bool]) -> list[int]:
+    """Empty where not even one unit in each layer does."""
+    while not affords(hidden):
+        if max(hidden) == 1:
+            return []
+        hidden = _narrower(hidden, 0.85)
+    return hidden
+
+
 def _size(hidden: list[int]) -> int:
     return sum(a * b for a, b in zip([8, *hidden], [*hidden, 2], strict=True))
 
@@ -55,13 +64,14 @@ class Search:
 
     def affordable(self, hidden: list[int]) -> list[int]:
         """The widest of this shape that is inside the budget, judged with random weights."""
-        while True:
-            core = random_core(hidden, self.recipe.batch)
-            if self.fits(self.recipe.encoding.network([*core[:-1], 0.1 * torch.randn_like(core[-1])])):
-                return hidden
-            if max(hidden) == 1:
-                raise CheckError("No network fits in [budget] beside the guard: raise it, or set network.hidden = [].")
-            hidden = _narrower(hidden, 0.85)
+
+        def affords(widths: list[int]) -> bool:
+            core = random_core(widths, self.recipe.batch)
+            return self.fits(self.recipe.encoding.network([*core[:-1], 0.1 * torch.randn_like(core[-1])]))
+
+        if not (found := widest_that_fits(hidden, affords)):
+            raise CheckError("No network fits in [budget] beside the guard: raise it, or set network.hidden = [].")
+        return found
 
     def _pruned(self, core: Core, hidden: list[int]) -> Core:
         return self.recipe.improve(prune(core, self.recipe.batch, hidden))

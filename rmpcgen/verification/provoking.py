@@ -25,9 +25,9 @@ def _states(code: Code, count: int, rng: np.random.Generator) -> Array:
         some = (chosen == k).sum()
         aimed = aims[rng.integers(len(aims), size=some)] * rng.choice([-1, 1], (some, 1))
         aimed += rng.normal(size=aimed.shape) * 10 ** rng.uniform(-2, 1, (some, 1))
-        ends = shape.farthest(np.pad(aimed, ((0, 0), (0, problem.frame.nr))))[:, : problem.n]
+        ends = shape.farthest(shape.at_origin(aimed))[:, : problem.n]
         mixed = ends + (np.roll(ends, 1, axis=0) - ends) * rng.random((some, 1)) ** 3 * 0.49
-        z[chosen == k] = mixed / (shape.levels(np.pad(mixed, ((0, 0), (0, problem.frame.nr))))[:, None] + 1e-30)
+        z[chosen == k] = mixed / (shape.levels(shape.at_origin(mixed))[:, None] + 1e-30)
     return np.asarray(
         z * np.where(rng.random(count) < 0.8, _near_one(rng, count), 10 ** rng.uniform(-4, 4, count))[:, None]
     )

@@ -212,6 +212,14 @@ class Reference:
         slack = error * io.scale[n:] + np.abs(io.shift[n:]) @ self.dv + self.c.relative * size + self.c.unit
         return io.clip(np.sum(parts, axis=0), self.state["previous"]), slack
 
+    def held(self) -> Rough:
+        """The input for a sample that is not finite."""
+        if not self.c.has_loads:
+            return self.actuated(np.zeros(len(self.io.u_low)), 0)
+        load, n = self.state["load"], self.c.n
+        aimed, slack = self.c.product(self.io.aim.shift[n:], np.append(self.v, load), np.append(self.dv, 0 * load))
+        return self.actuated((aimed - self.io.shift[n:] @ self.v) / self.io.scale[n:], slack / self.io.scale[n:])
+
     def _fall_back(self, k: int) -> Rough:
         z, dz = self._point()
         return self.actuated(*self.c.product(self.guard.sets[k].F, z[0, : self.c.n], dz[0, : self.c.n]))

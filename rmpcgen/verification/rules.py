@@ -60,7 +60,7 @@ class Rules:
     def _step(self, reference: Reference, call: Any, network: Rough) -> Answer:
         io, nx, state = self.io, self.constants.nx, reference.state
         if (x := self._taken(call["x"], io.unit[:nx])) is None:
-            (u, error), answer, state["sure"] = reference.actuated(0 * state["previous"], 0), Answer.BAD_INPUT, 0
+            (u, error), answer, state["sure"] = reference.held(), Answer.BAD_INPUT, 0
         elif call["code"] == Op.GUARD:
             given = self._taken(call["u"], io.unit[io.nz :])
             (u, error), answer = reference.control(x, None if given is None else (given, 0 * given), by_caller=True)

@@ -5,6 +5,7 @@ import numpy as np
 from rmpcgen.certificate import Table
 from rmpcgen.dataset import uniform
 from rmpcgen.problem import Problem
+from rmpcgen.problem.interface import EPS
 from rmpcgen.records import Array
 from rmpcgen.store.record import Code
 
@@ -17,7 +18,12 @@ def on_edge(problem: Problem, table: Table, z: Array) -> Array:
     if frame.remembers:
         load = (z[:, None, frame.nx :] / frame.scaled_limits()[0]).max((1, 2))
         most = np.minimum(most, 1 / (load + 1e-300))
-    return np.asarray(z * (1 - 1e-4) * most[:, None])
+    edge = z * most[:, None]
+    # A float holds a state coarsely where the operating point is far from zero.
+    rounding = (
+        4 * EPS * np.abs(frame.origin / frame.scale)[: problem.n] @ np.abs(table.levels(np.eye(problem.n))).min(1)
+    )
+    return np.asarray(edge * (1 - 1e-4 - min(rounding, 0.5)))
 
 
 def certified_states(problem: Problem, table: Table, count: int, rng: np.random.Generator) -> Array:

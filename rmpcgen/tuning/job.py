@@ -35,13 +35,13 @@ _RESTLESS, _RESTLESS_WITH_SETPOINTS = (0.25, 0.15), (0.08, 0.04)
 
 @dataclass(frozen=True)
 class Cases:
-    """Each is a start, and what it meets. `unrest` is the chance of another plant in each sample, or -1 for the worst."""
+    """Each is a start, and what it meets."""
 
     z: Tensor
     goal: Tensor
     load: Tensor  # as it is estimated at the start
     plant: Tensor
-    unrest: Tensor
+    unrest: Tensor  # the chance of another plant in each sample, or -1 for the worst one in each
     w: Tensor
     w_spread: Tensor  # the disturbance is w, give or take so much in each sample
     rest: Tensor  # the (z, u) that the cost is taken about
@@ -85,7 +85,10 @@ class Job(Plants):
         self.harm = tensor(factor(nominal_lqr(problem)[0]))
         self.aim_rest = tensor(io.aim.shift * io.aim.scale / io.scale[:, None])
         self.middle = tensor(problem.middle[: frame.nx])
-        self.load_gain, self.most_load = frame.loads and frame.loads.gain, tensor(io.aim.high / io.aim.scale)[frame.nr :]
+        self.load_gain, self.most_load = (
+            frame.loads.gain if frame.loads else 0.0,
+            tensor(io.aim.high / io.aim.scale)[frame.nr :],
+        )
         self._rests = rest_maps(problem, self._AB) if frame.tracking else None
         self._starts = certified_states(problem, guard.table, _STARTS, np.random.default_rng(0))
 
@@ -98,7 +101,7 @@ class Job(Plants):
         return np.asarray(nominal + _each(self._rests[plant], pushed))
 
     def draw(self, count: int, rng: np.random.Generator) -> Cases:
-        """Starts about a setpoint, at any scale. With setpoints, most then get another, and with loads, some a new load."""
+        """Starts about a setpoint, at any scale. Most then get another setpoint, and some another load."""
         problem, (low, high), n, nx = self.problem, self.dynamics.setpoints, self.problem.n, self.problem.frame.nx
 
         def some(share: float) -> Array:

@@ -1,0 +1,79 @@
+"""From the job to a proposer: the best linear law, and a network where that is asked for or gains over it."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+
+from rmpcgen.network import Linear, Network
+from rmpcgen.network.pytorch import run, scaled_move
+from rmpcgen.network.quantise import Yardstick
+from rmpcgen.problem import Problem
+from rmpcgen.runner.calls import Machine
+from rmpcgen.spec import schema
+from rmpcgen.training.learn import Learned, repeatable
+from rmpcgen.training.model import plain_encoding
+from rmpcgen.training.recipes import Course
+from rmpcgen.training.search import widest_that_fits
+from rmpcgen.tuning.cost import train_on_cost
+from rmpcgen.tuning.forms import Form, Plain, Windowed
+from rmpcgen.tuning.guarded import Guarded
+from rmpcgen.tuning.job import Proposer
+from rmpcgen.tuning.linear import best_linear_law
+
+LEAST_GAIN = 0.01  # of the cost, for which a network is worth its cycles
+_ROUNDING = 0.004  # of an input's usual range, that integer weights may change a move
+
+
+def _default_widths(problem: Problem) -> list[int]:
+    return [int(np.clip(8 * (problem.n + problem.m - 1), 16, 48))] * 2
+
+
+def _proposer(network: Network, n: int) -> Proposer:
+    return lambda given: scaled_move(network, given, n)
+
+
+def _learned(network: Network, given: torch.Tensor, linear: Linear) -> Learned:
+    z = given[:, : network.inputs].double().cpu()
+    allowed = _ROUNDING * np.minimum(linear.bound, 2).astype(float)
+    yardstick = Yardstick(z.numpy(), run(network.operations, z)[0].numpy(), allowed, 0.99)
+    return Learned(network, yardstick, linear_law=linear)
+
+
+def _form(guarded: Guarded, course: Course, recipe: str) -> Form:
+    if recipe == "fast":
+        return Windowed(guarded)
+    encoding = plain_encoding(course.training, course.device)
+    return Plain(encoding, encoding.batch(course.training), guarded.problem.n)
+
+
+def tune(
+    machine: Machine, course: Course, wanted: schema.Network, fits: Callable[[Learned], bool], seed: int
+) -> Learned:
+    """`machine` runs the guard alone. `fits` tells whether a controller stays inside the budget."""
+    effort, n = course.settings.effort, machine.code.problem.n
+    with repeatable(seed):
+        course.progress("Tuning the linear law", 0, 1)
+        guarded = Guarded(machine, course.device, seed)
+        linear = best_linear_law(guarded, effort)
+        alone = Learned(Network(linear=linear, aims_at_goal=True), linear_law=linear)
+        if wanted.hidden == []:
+            return alone
+        form, rival = _form(guarded, course, wanted.recipe), _proposer(alone.network, n)
+        met = guarded.under_way(rival, form.is_lively, 128, 2000)[1]
+
+        def affords(hidden: list[int]) -> bool:
+            with torch.random.fork_rng(devices=[]):
+                core = form.start(hidden)
+                core[len(hidden)] = 0.1 * torch.randn_like(core[len(hidden)])
+                return fits(_learned(form.network(core), met, linear))
+
+        if not (hidden := wanted.hidden or widest_that_fits(_default_widths(guarded.problem), affords)):
+            return alone
+        # Widths that the spec gives are kept, whatever they gain.
+        to_beat = np.inf if wanted.hidden else guarded.score(rival)
+        network = form.network(train_on_cost(guarded, form, hidden, course.training, effort, to_beat, course.progress))
+        own = _proposer(network, n)
+        if not wanted.hidden and guarded.score(rival, guarded.unseen) - guarded.score(own, guarded.unseen) < LEAST_GAIN:
+            return alone
+        return _learned(network, guarded.under_way(own, form.is_lively, 384, 2000)[1], linear)

@@ -1,0 +1,79 @@
+"""The job behind the compiled guard, which is where a proposer is judged."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rmpcgen.problem.lqr import settling_steps
+from rmpcgen.records import Array
+from rmpcgen.runner.calls import Answer, Machine
+from rmpcgen.tuning.job import Cases, Job, Proposer, Runs
+from rmpcgen.verification.loop import Compiled
+
+_DRAWN = 16_384
+_JUDGED = 256  # cases that choose between proposers. As many others then measure what the choice gains
+_LONGEST = 300  # samples in a run. What is left then counts at LQR's cost
+
+
+class Guarded:
+    """`machine` runs the guard, and its own proposer is never called. `cases` are those whose start it certifies."""
+
+    def __init__(self, machine: Machine, device: str, seed: int) -> None:
+        self.machine, self.problem = machine, machine.code.problem
+        self.job, self.rng = Job(self.problem, machine.code.guard, device), np.random.default_rng([seed, 6])
+        self.steps = min(_LONGEST, 3 * settling_steps(self.problem))
+        drawn = self.job.draw(_DRAWN, self.rng)
+        z = drawn.z.double().cpu().numpy()
+        policy = self._policy(drawn, [np.full((len(z), self.problem.m), np.nan)])
+        usable = (policy(z)[1] <= Answer.SOFTENED) & self.problem.within_limits(z)
+        # Where nearly nothing is certified, the few cases that are must serve for all three.
+        kept = np.resize(np.flatnonzero(usable) if usable.any() else np.arange(len(z)), max(usable.sum(), 3 * _JUDGED))
+        cases = drawn[torch.tensor(kept)]
+        self.judged, self.unseen, self.cases = cases[:_JUDGED], cases[_JUDGED : 2 * _JUDGED], cases[2 * _JUDGED :]
+
+    def _policy(self, cases: Cases, proposals: list[Array]) -> Compiled:
+        """NAME_guard, on the last of the scaled `proposals`."""
+        frame = self.problem.frame
+        policy = Compiled(self.machine, cases.z.double().cpu().numpy(), lambda _: frame.physical_u(proposals.pop()))
+        if frame.tracking:
+            scale = self.job.guard.interface.aim.scale[: frame.nr]
+            policy.set_reference(frame.tracking.r0 + cases.goal.double().cpu().numpy() * scale)
+        return policy
+
+    def run(self, propose: Proposer, cases: Cases) -> Runs:
+        """Every call meets the same noise and the same changes of plant."""
+        proposals: list[Array] = []
+        policy = self._policy(cases, proposals)
+
+        def guard(seen: Tensor, wanted: Tensor) -> Tensor:
+            proposals.append(wanted.double().cpu().numpy())
+            policy.log.clear()
+            return self.job.tensor(policy(seen.double().cpu().numpy())[0])
+
+        with torch.no_grad(), torch.random.fork_rng(devices=[]):
+            torch.manual_seed(0)
+            return self.job.run(propose, cases, self.steps, guard)
+
+    def log_costs(self, propose: Proposer, cases: Cases) -> Tensor:
+        """By the logarithm, a small step counts as much as a large one."""
+        return self.job.costs(cases, self.run(propose, cases)).log().nan_to_num(torch.inf)
+
+    def score(self, propose: Proposer, cases: Cases | None = None) -> float:
+        return float(self.log_costs(propose, cases or self.judged).mean())
+
+    def draw(self, count: int) -> Cases:
+        return self.cases[torch.randint(len(self.cases), (count,))]
+
+    def under_way(self, propose: Proposer, is_lively: Proposer, runs: int, count: int) -> tuple[Cases, Tensor]:
+        """Cases that start part of the way along some runs, and what the proposer was given there.
+
+        `is_lively` tells from that whether a state still counts. A long run gives more of them, but not in proportion.
+        """
+        cases = self.draw(runs)
+        passed = self.run(propose, cases)
+        lively = is_lively(passed.given.flatten(0, 1)).view(self.steps, runs)
+        picked = torch.multinomial((lively / (lively.sum(0) + 1.0).sqrt() + 1e-9).flatten(), count, replacement=True)
+        at = picked // runs, picked % runs
+        return replace(cases[at[1]], z=passed.z[at], load=passed.load[at]), passed.given[at]
