@@ -25,7 +25,7 @@ def _seconds(*arguments, cache):
     return time.perf_counter() - start
 
 
-def _build(label, spec, cache=None):
+def build(label, spec, cache=None):
     folder = WORK / "builds" / label.replace(" ", "-")
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "plant.toml").write_text(tomli_w.dumps(spec))
@@ -42,7 +42,7 @@ def paper():
     }
     rows = []
     for i, (label, spec) in enumerate(specs.items()):
-        folder, seconds, report = _build(f"paper {i}", spec)
+        folder, seconds, report = build(f"paper {i}", spec)
         controller, machine = machine_for(folder)
         x = controller.problem.frame.physical_z(uniform(controller.problem, 20_000, np.random.default_rng(99)))
         error = np.abs(machine.net(x) - rmpcgen.label(spec, x).u)
@@ -54,7 +54,7 @@ def paper():
 def defaults():
     rows = []
     for name in (*PLANTS, "quadrotor"):
-        folder, seconds, report = _build(name, example(name))
+        folder, seconds, report = build(name, example(name))
         chip, own = rmpcgen.export(folder, folder / "m4f", "cortex-m4f").footprint, report["costs"][0]
         shares = (
             f"{each:.1%}"
@@ -71,7 +71,7 @@ def cost():
     for name in PLANTS:
         spec = example(name, network={"objective": "cost"})
         spec.pop("tracking", None)
-        scores = {each["controller"]: each for each in _build(f"cost {name}", spec, WORK / "cache")[2]["costs"]}
+        scores = {each["controller"]: each for each in build(f"cost {name}", spec, WORK / "cache")[2]["costs"]}
         own, lqr = scores["guarded network"], scores["clipped LQR"]
         ratios.append(own["mean_ratio"])
         clipped = f"{lqr['mean_ratio']:.3g}" + (
@@ -88,7 +88,7 @@ def commands():
     for name in ("antenna", "quadrotor"):
         folder = WORK / "builds" / name
         if not (folder / "controller.json").exists():
-            _build(name, example(name))
+            build(name, example(name))
         controller, states = machine_for(folder)[0], folder / "states.csv"
         np.savetxt(states, controller.problem.frame.physical_z(controller.fresh.z[:200]), delimiter=",")
         calls = [["--help"], ["check", folder / "plant.toml"]]
