@@ -11,7 +11,7 @@ SPECS = {
     "paper": example("paper_reactor"),
     "motor": quick("starter"),
     "cruise": quick("cruise"),
-    "servo": quick("servo_tracking"),
+    "servo": quick("servo_tracking", network={"hidden": [8, 8], "objective": "imitate"}),
     "soft": quick("soft_limits"),
     "delay": quick("current_loop"),
     "cart_pole": quick("cart_pole", (12, 12)),

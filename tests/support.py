@@ -69,7 +69,7 @@ def random_spec(seed):
         "operating_point": {"x": x0, "u": u0},
         "limits": {"u_min": u0 - u, "u_max": u0 + 1.5 * u, "x_min": x0 - 1.5 * x, "x_max": x0 + 0.9 * x},
         "region": {"x_min": x0 - x, "x_max": x0 + x},
-        "network": {"hidden": [6]},
+        "network": {"hidden": [6], "objective": "cost" if seed in (0, 5, 6, 7) else "imitate"},
         "training": {"samples": 200, "effort": 0.02},
     }
     if seed % 3 == 2:
@@ -94,7 +94,7 @@ def designed(spec, which=0):
     """The best table, or for -1 its ellipsoids alone."""
     problem = problem_of(spec)
     trial = run_trial(problem, Workers())
-    return problem, design_tables(trial.teacher, trial.labels[trial.labels.solved], trial.candidates, 0, True)[which]
+    return problem, design_tables(trial.teacher, trial.labels[trial.labels.solved], trial.candidates, 0, False)[which]
 
 
 def certified(spec, fixed=False):

@@ -48,13 +48,13 @@ class _OnlineMpc:
         """The states from one setpoint's rest, about another's, until they are near it or no move keeps the limits."""
         n, at_goal = self.n, self.rows @ self.rest @ goal
         low, high = (np.tile(end - at_goal, _HORIZON) for end in (self.low, self.high))
-        hessian, rows = np.ascontiguousarray(self.cost[n:, n:]), np.ascontiguousarray(self.on_horizon[:, n:])
+        # With a delay, no move changes the first rows of a state limit. DAQP needs its arrays contiguous.
+        moved = np.abs(self.on_horizon[:, n:]).max(1) > 1e-9
+        hessian, rows = (np.ascontiguousarray(each) for each in (self.cost[n:, n:], self.on_horizon[moved, n:]))
         states = [self.rest[:n] @ (start - goal)]
         while len(states) < _LONGEST and np.abs(states[-1]).max() > _ARRIVED * np.abs(states[0]).max():
             free, slope = self.on_horizon[:, :n] @ states[-1], self.cost[n:, :n] @ states[-1]
-            # The first rows of a state limit can be past help. They are left to the run before.
-            moved = np.abs(rows).max(1) > 1e-9
-            moves, _, flag, _ = daqp.solve(hessian, slope, rows[moved], (high - free)[moved], (low - free)[moved])
+            moves, _, flag, _ = daqp.solve(hessian, slope, rows, (high - free)[moved], (low - free)[moved])
             if flag < 0:
                 break
             states.append(self.leg @ np.concatenate([states[-1], moves[: self.m]]))

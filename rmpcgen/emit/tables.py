@@ -64,6 +64,8 @@ class _Maker:
         """`keep` packs each matrix, after the shift has been taken from whole rows."""
         shift, kept = self.number.shift(values), values if keep is None else values[:, keep]
         if self.number.fixed:
+            if not np.abs(values).sum(-1).max(initial=0) <= 2**31:  # a sum of their products could then overflow
+                raise CheckError(f"The table {name} is too large for fixed point: use floats.")
             return integers(name, "real", whole(kept, shift), 32, note, shift)
         return floats(name, kept, note)
 

@@ -86,7 +86,7 @@ def _model(problem: Problem) -> str:
     acted_on = "x and u" if problem.coordinates == "absolute" else "their distance from the spec's operating point"
     return (
         f"The plant is exactly x+ = A x + B u + c + E w, in {acted_on}, so each plant has its own equilibrium. "
-        f"Distances are from the middle plant's: {point}."
+        f"Distances are from {point}, and the middle plant can rest at that state."
     )
 
 

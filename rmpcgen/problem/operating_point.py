@@ -12,6 +12,7 @@ from rmpcgen.spec import Spec, arrays
 
 _DRAWS = 64  # parameter values from inside the ranges, since an entry such as cos(p) can be equal at both ends
 _AGREE = 1e-9  # of the terms' magnitudes: a spread under this is rounding
+_INPUTS_FIRST = 1e6  # so that the least change moves only the inputs, wherever that will do
 
 
 def _require_one_reading(spec: Spec, family: Family, stated: Array, states: tuple[str, ...]) -> None:
@@ -56,20 +57,27 @@ def _moved(family: Family, change: Array) -> Family:
 
 
 def _to_rest(spec: Spec, family: Family) -> Array:
-    """From the stated point to the middle plant's rest with the same tracked outputs.
+    """From the stated point to a rest of the middle plant: the one with the same tracked outputs.
 
-    With no setpoints the state stays as it was stated, and takes the input of the rest that is nearest to it.
+    With no setpoints, it is the one whose state is nearest.
     """
     n, nominal = family.n, family.nominal()
-    rates = family.rates(nominal)
-    size = 1 / (np.abs(rates / (np.abs(rates).max(1, keepdims=True) + 1e-300)).max(0) + 1e-9)
-    if spec.tracking:
-        C = arrays.rows("tracking.C", spec.tracking.C, n)
-        change = rest_changes(rates, C, size, np.concatenate([-nominal[:, -1], np.zeros(len(C))])[:, None])[0]
-        return np.asarray(change[:, 0])
-    size[n:] *= 1e6  # so that the least change moves the inputs wherever that will do
-    change = rest_changes(rates, np.zeros((0, n)), size, -nominal[:, -1:])[0]
-    return np.concatenate([np.zeros(n), change[n:, 0]])
+    rates, rate = family.rates(nominal), nominal[:, -1]
+    C = arrays.rows("tracking.C", spec.tracking.C, n) if spec.tracking else np.zeros((0, n))
+    system = np.vstack([rates, np.pad(C, ((0, 0), (0, family.m)))])
+    # No scales are known yet. These give each column an entry of one, once each row has that.
+    size = (np.abs(system) / (np.abs(system).max(1, keepdims=True) + 1e-300)).max(0)
+    size = 1 / np.where(size > 0, size, 1)
+    if not spec.tracking:
+        size[n:] *= _INPUTS_FIRST
+    wanted = np.concatenate([-rate, np.zeros(len(C))])
+    change = rest_changes(rates, C, size, wanted[:, None])[0][:, 0]
+    # The proof pays for any rate that is left, but it takes the outputs to be unchanged.
+    allowed = _AGREE * (np.abs(system) * size).max(1) * np.abs(change / size).max()
+    if (np.abs(system @ change - wanted) > allowed + _AGREE * np.abs(wanted)).any():
+        held = "with the outputs of tracking.C as they are at operating_point.x" if spec.tracking else "at all"
+        raise InputError(f"No constant input brings the middle plant to rest {held}: check plant.c, A and B.")
+    return np.asarray(change)
 
 
 def about_rest(spec: Spec, family: Family, stated: Array) -> tuple[Family, Array]:
@@ -85,7 +93,8 @@ def about_rest(spec: Spec, family: Family, stated: Array) -> tuple[Family, Array
         family = replace(family, corners=np.pad(family.corners, ((0, 0), (0, 0), (0, 1))))
     if is_absolute:
         family = _moved(family, stated)
-    if spec.plant.c is None and not spec.tracking:
-        return family, stated
-    change = _to_rest(spec, family)
+    change, n = _to_rest(spec, family), family.n
+    is_held = np.abs(change[:n]) <= _AGREE * np.abs(stated[:n]).max()
+    if spec.plant.c is None and not spec.tracking and is_held.all():
+        return family, stated  # NAME_net then gives exactly the stated input there
     return _moved(family, change), stated + change

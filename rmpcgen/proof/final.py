@@ -20,6 +20,7 @@ def final_set(problem: Problem, guard: Guard) -> Array:
     scaled = np.abs(check.plant.rest[: frame.nx]) @ check.setpoint_error
     scaled += np.max([each.extent[: frame.nx] for each in bodies], axis=0)
     scaled += SAME_REST * np.abs(check.plant.rest).max(0, initial=0).sum()
+    scaled += SAME_REST * problem.has_constant * np.abs(frame.origin / frame.scale).max()  # that origin was solved for
     extent = scaled.upper * frame.scale[: frame.nx] * (1 + 1e-9)
     digit = 10 ** np.floor(np.log10(extent) - 1)
     return np.asarray(np.ceil(extent / digit) * digit)

@@ -280,6 +280,8 @@ class Reference:
     def _certify(self) -> bool:
         state = self.state
         if state["sure"] and self._inside(state["set"], "keep"):
+            if self.c.has_loads:
+                self._estimate_load()
             if state["clock"] == 0 and not self._is_expected():
                 state["clock"], state["given_up"] = self.guard.patience, state["given_up"] | self._is_far()
             self._enter("enter", state["set"])
@@ -323,8 +325,6 @@ class Reference:
         """A caller's proposal is as it was given, and the network's is clipped already."""
         io, state, governor, nx = self.io, self.state, self.guard.governor, self.c.nx
         self.seen = np.concatenate([x.clip(io.z_low[:nx], io.z_high[:nx]), state["previous"]])[: self.c.n]
-        if self.c.has_loads and state["sure"]:
-            self._estimate_load()
         if not self._certify():
             return self._fall_back(self.guard.widest), Answer.OUTSIDE
         if governor and not self._has_arrived():

@@ -28,14 +28,12 @@ def scalar_spec(A, r_max, **more):
 
 
 @pytest.mark.parametrize("r_max", [0, 0.5])
-def test_the_drift_is_charged_over_the_integrators_headroom(r_max):
+def test_the_drift_is_charged_up_to_the_farthest_setpoint(r_max):
     problem = problem_of(scalar_spec([0.4, 1], r_max, disturbance={"E": 0.05, "w_max": 1}))
-    headroom = problem.frame.tracking.headroom[0]
-    assert headroom > 0.05
-    assert np.abs(problem.D[:, 0, 1]) * problem.frame.scale[0] == pytest.approx([0.3 * (r_max + headroom)] * 2)
+    assert np.abs(problem.D[:, 0, 1]) * problem.frame.scale[0] == pytest.approx([0.3 * r_max] * 2)
 
 
-def test_the_integrator_gives_a_hostile_proposer_no_more_time(tmp_path):
+def test_the_load_estimate_gives_a_hostile_proposer_no_more_time(tmp_path):
     rmpcgen.train(scalar_spec([0.9], 1), tmp_path)
     machine, moves = machine_for(tmp_path)[1], np.geomspace(2, 1e-9, 600)[:, None]
     x, state, seen = 0.1, machine.fresh_states(1), []
@@ -75,17 +73,9 @@ def test_a_setpoint_that_never_arrives_is_a_failed_verdict(copy):
     assert (verdict.result, "stops short" in verdict.detail) == ("failed", True)
 
 
-def test_the_headroom_gives_way_to_a_limit():
-    def headroom(x_max):
-        spec = scalar_spec([0.9], 1, disturbance={"E": 0.2, "w_max": 1}, limits={"u_max": 20, "x_max": x_max})
-        return problem_of(spec).frame.tracking.headroom[0]
-
-    assert headroom(30) > 0.5
-    assert headroom(1.4) == pytest.approx(0.8 * 0.4)
-
-
 def test_check_names_the_limit_that_the_setpoints_come_close_to():
-    close, clear = (rmpcgen.check(scalar_spec([1], r, tracking={"C": 1, "r_max": r})).notes for r in (2.9, 1))
+    specs = (scalar_spec([1], r, tracking={"C": 1, "r_max": r}, network={"objective": "imitate"}) for r in (2.9, 1))
+    close, clear = (rmpcgen.check(each).notes for each in specs)
     assert ("the limit on x1 leaves only 0.1." in close[0], clear) == (True, [])
 
 
@@ -139,11 +129,11 @@ def test_a_setpoint_that_an_overload_takes_away_is_outside_until_it_is_regained(
     (x, _, status), state = run(integrator, towards(integrator, 0), 0, 1500, lambda x, u: min(x + u + 0.15, 2.9))
     assert (x[-1], status[-1]) == (2.9, Answer.OUTSIDE)
     (x, _, status), _ = run(integrator, state, x[-1], 300, lambda x, u: x + u)
-    assert (abs(x[-1]) < 1e-3, status[-1]) == (True, Answer.FALLBACK)
+    assert (abs(x[-1]) < 1e-3, status[-1]) == (True, Answer.OK)
 
 
 def test_setpoints_that_never_lead_out_of_the_region_add_no_states(tmp_path):
-    quick = {"network": {"hidden": [4]}, "training": {"samples": 100, "effort": 0.02}}
+    quick = {"network": {"hidden": [4], "objective": "imitate"}, "training": {"samples": 100, "effort": 0.02}}
     assert rmpcgen.train(scalar_spec([0.5], 0.01, **quick), tmp_path).network.hidden == [4]
 
 

@@ -21,7 +21,7 @@ def test_the_search_stays_inside_the_budget(built, tmp_path):
     report = rmpcgen.build(example("antenna", training=QUICK, budget=budget), tmp_path / "out", "cortex-m4f")
     assert alone.flash < report.footprint.flash <= budget["flash"]
     assert 0 < max(report.network.hidden) < 12
-    with pytest.raises(rmpcgen.CheckError, match=r"guard alone, budget\.instructions is 50"):
+    with pytest.raises(rmpcgen.CheckError, match=r"no network, budget\.instructions is 50"):
         rmpcgen.build(quick("antenna", budget={"instructions": 50}), tmp_path / "out", "cortex-m4f")
 
 
