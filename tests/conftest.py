@@ -10,7 +10,7 @@ import rmpcgen
 SPECS = {
     "paper": example("paper_reactor"),
     "motor": quick("starter"),
-    "cruise": quick("cruise"),
+    "cruise": quick("cruise", training={"samples": 300, "effort": 0.04}),
     "servo": quick("servo_tracking", network={"hidden": [8, 8], "objective": "imitate"}),
     "soft": quick("soft_limits"),
     "delay": quick("current_loop"),

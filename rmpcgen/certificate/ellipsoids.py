@@ -19,6 +19,7 @@ from rmpcgen.teacher.workers import entries
 
 _ROUNDS = 8
 _BATCH = 8
+_STALLED = 1e-3  # of the states
 _SHARES = 0.5, 0.9
 FIXED_ERROR = 2e-6  # about what fixed point adds to each entry of a sample
 _LARGEST_RADIUS = 30.0  # the radii share one factor, which brings the largest to this
@@ -129,11 +130,16 @@ def design_ellipsoids(
     weights = np.where(problem.within_limits(z), 1, 0.1) / len(z)
     rounds = _ROUNDS if entries(problem) < 20_000 else 2
     most = 16 if problem.n <= 4 else 32
+    left: list[float] = []  # before each round, the weight of the states that no ellipsoid holds
     for turn in range(rounds):
         progress("Choosing the guard's table", turn, rounds)
         any_tier = turn % 2 == 0
         table = Table(tuple(each for each in choose(pool, z, weights, most, thresholds=1) if any_tier or not each.soft))
         missed = (table.levels(z) > 1).all(1) & problem.within_limits(z) & ((beta == 1) | any_tier)
+        left.append(float(weights @ missed))
+        # Each tier has its turn every other round. Once neither has gained in its last one, more will not either.
+        if turn > 1 and (max(left[-2:]) == 0 or (turn > 4 and (np.subtract(left[-4:-2], left[-2:]) < _STALLED).all())):
+            break
         wanted = missed if turn > 1 and missed.any() else np.ones(len(z), bool)
         requests = _requests(at, z[wanted], beta[wanted], rng)
         pool += _sound_candidates(at, margins, requests, max(start.share, _SHARES[turn % 3 == 2]))

@@ -1,6 +1,7 @@
 """From controller.json to a controller. The problem is assembled from the spec again, and the guard from the sets."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +37,8 @@ from rmpcgen.training.linear import resting_law
 from rmpcgen.training.search import Trial
 from rmpcgen.version import VERSION
 
+_REGAINED = 1.25  # times its radius, at most
+
 
 def _shaped(what: str, values: Any, *shape: int, dtype: type = float) -> Array:
     array: Array = np.array(values, dtype)
@@ -69,12 +72,16 @@ def _table(document: schema.Document, problem: Problem, migrated: bool) -> Table
     """Every stored set must hold for the spec, whole.
 
     Format 1 did not keep limits between samples. Where that now cuts its ellipsoids down, polytopes make up for it.
+    Its integrator kept room for itself beyond the setpoints. Its ellipsoids may now grow into that.
     """
     margins, sets = Margins(problem, make_interface(problem.frame)), []
     for each in document.sets:
         F = _shaped("a set's gain", each.F, problem.m, problem.n)
         sets.append(InvariantSet(_shape(each.shape, margins), F, _shape(each.core or each.shape, margins), each.soft))
     held = [fitted(margins, each) for each in sets]
+    if migrated and problem.frame.loads:
+        grown = (fitted(margins, replace(each, shape=each.shape.within(_REGAINED * each.shape.bound))) for each in sets)
+        held = [wider or each for wider, each in zip(grown, held, strict=True)]
     whole = [
         bool(one and (one.shape.bound >= (1 - 1e-5) * each.shape.bound).all())
         for one, each in zip(held, sets, strict=True)

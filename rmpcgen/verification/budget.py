@@ -42,18 +42,18 @@ def _counts(host: Machine, board: Board, count: int) -> tuple[Count, Count]:
     z = certified_states(code.problem, code.guard.table, count, rng)
     parts = [
         rng.choice(ordinary[ordinary["code"] == Op.STEP], count),
-        rng.choice(refused if code.network.operations else ordinary, count),
+        rng.choice(refused if code.network.proposes else ordinary, count),
     ]
     calls = np.concatenate([*parts, make_calls(code, Op.NET, code.problem.frame.net_input(z))])
     step, guard, net = count_calls(board, calls).reshape(3, count)
-    longest = max(step.max(), net.max() + guard.max()) if code.network.operations else step.max()
+    longest = max(step.max(), net.max() + guard.max()) if code.network.proposes else step.max()
     return Count(float(step.mean()), int(longest)), Count(float(net.mean()), int(net.max()))
 
 
 def measure_footprint(host: Machine, folder: Path, target: Target, must_count: bool) -> Footprint:
     memory, native = measure_memory(host.code, folder, target), target.runs == "native"
     # Single-stepping on the host is a thousand times slower than an emulator.
-    work = 1e4 if native else 5e4 if target.counts == "cycles" else 2e6
+    work = (1e4 if must_count else 3e3) if native else 5e4 if target.counts == "cycles" else 2e6
     count = int(np.clip(work // (host.code.network.macs + guard_macs(host.code) // 8 + 500), 2, 400))
     try:
         counted = _counts(host, Board(host.code, folder, target), count)

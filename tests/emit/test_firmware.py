@@ -48,7 +48,7 @@ def test_the_cmake_library_builds_and_passes_its_self_test(exported, tmp_path):
 
 
 def test_the_self_test_notices_wrong_code(exported, tmp_path):
-    (tmp_path / "cruise.c").write_text((exported / "cruise.c").read_text().replace("move[j] = ", "move[j] = 2 * "))
+    (tmp_path / "cruise.c").write_text((exported / "cruise.c").read_text().replace("move[i] += ", "move[i] -= "))
     (tmp_path / "main.c").write_text("int cruise_selftest(void);\nint main(void) { return cruise_selftest() < 5; }\n")
     sh("cc", f"-I{exported}", *tmp_path.glob("*.c"), exported / "cruise_selftest.c", "-o", tmp_path / "app")
     assert sh(tmp_path / "app") == ""

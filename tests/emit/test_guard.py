@@ -9,7 +9,6 @@ from support import SPRING, random_spec
 
 import rmpcgen
 from rmpcgen.emit.source import c_files
-from rmpcgen.network import Network
 from rmpcgen.pipeline.delivery import choose_delivery, make_code
 from rmpcgen.proof import final_set
 from rmpcgen.runner.calls import Answer, Op
@@ -24,7 +23,7 @@ def spoiled(network, how):
     rng, last = np.random.default_rng(0), network.core[-1]
     change = {"random": lambda a: 3 * rng.normal(size=a.shape), "negative": np.negative, "nan": lambda a: a * np.nan}
     new = replace(last, weight=change[how](last.weight).astype("f4"), bias=change[how](last.bias).astype("f4"))
-    return Network(tuple(new if each is last else each for each in network.operations))
+    return replace(network, operations=tuple(new if each is last else each for each in network.operations))
 
 
 def machine_of(controller, folder, how=None, arithmetic="float", edit=lambda text: text):

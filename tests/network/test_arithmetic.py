@@ -37,6 +37,7 @@ def test_the_move_at_the_operating_point_is_exact(case):
 @pytest.mark.parametrize(("allowed", "word"), [(3e-2, 16), (3e-5, 32)])
 def test_the_word_is_as_narrow_as_the_accuracy_allows(case, allowed, word):
     (controller, z), number = case, Arithmetic(22)
+    z = controller.yardstick.z if controller.network.window else z
     exact = run(controller.network.operations, torch.tensor(z))[0].numpy()
     integer = quantise(controller.network, number, z, Yardstick(z, exact, np.array([allowed]), 1.0))
     error = integer(whole(z, 22)) * number.unit - exact

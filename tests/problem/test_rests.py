@@ -50,7 +50,9 @@ def test_the_rest_keeps_the_tracked_output_of_an_integrator():
 def test_with_no_setpoints_the_nearest_rest_is_taken():
     def origin(c, x):
         plant = {} if c is None else {"c": c}
-        return problem_of(spec_of([[-1, 0], [1, -1]], [1, 0], plant=plant, operating_point={"x": x, "u": 3})).frame.origin
+        return problem_of(
+            spec_of([[-1, 0], [1, -1]], [1, 0], plant=plant, operating_point={"x": x, "u": 3})
+        ).frame.origin
 
     assert origin([0, 0.2], [1, 1.2]) == pytest.approx([1, 1.2, 1])
     assert origin([0, 0.2], [1, 1]) == pytest.approx([0.9, 1.1, 0.9])

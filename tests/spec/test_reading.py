@@ -32,7 +32,7 @@ def with_plant(**plant):
         ({"cost": {"R": 0}}, r"cost\.R"),
         ({"cost": {"Q": [0, 1]}}, r"cost.Q puts no weight on angle \(state 0\)"),
         *[({"name": name}, f'name is "{name}", and .*choose another') for name in ("x", "math", "Arduino", "AUX")],
-        ({"plant": {"coordinates": "absolute"}}, "cannot read.*disturbance.Ec"),
+        ({"cost": {"dR": -1}}, r"cost\.dR is -1"),
         (
             {"operating_point": {"x": [1e6, 0]}, "region": {"x_min": [1e6 - 1, -1], "x_max": [1e6 + 1, 1]}},
             r"point.x\[0\].*angle",
@@ -144,7 +144,7 @@ def test_coordinates_are_required_where_the_plants_have_no_common_rest(plant, di
     plant = plant | {"time": "continuous", "dt": 0.1}
     stated = problem_of(with_plant(coordinates="deviations", **plant) | about)
     if disagree:
-        with pytest.raises(InputError, match=r'(?s)coordinates is missing.*row of x1.*"deviations".*"absolute"'):
+        with pytest.raises(InputError, match=r'(?s)coordinates is missing.*row of x1.*"absolute".*"deviations"'):
             problem_of(with_plant(**plant) | about)
     else:
         np.testing.assert_array_equal(problem_of(with_plant(**plant) | about).AB, stated.AB)

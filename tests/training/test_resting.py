@@ -27,7 +27,7 @@ def recipe():
     teacher = prepare(problem)
     labels = label_batch(teacher, uniform(problem, 100, np.random.default_rng(0)))
     goal = Goal(np.ones(1), 0.95, False, "")
-    return Fast(Course(teacher, labels, labels, labels, guard, None, goal, Training(), "cpu", silent), on_cost=False)
+    return Fast(Course(teacher, labels, labels, labels, guard, None, goal, Training(), "cpu", silent))
 
 
 def with_gain(recipe, gain):

@@ -26,7 +26,7 @@ def test_the_search_stays_inside_the_budget(built, tmp_path):
 
 
 def test_training_on_cost_beats_the_teacher(tmp_path):
-    report = rmpcgen.build(quick("soft_limits", network={"objective": "cost"}), tmp_path)
+    report = rmpcgen.build(quick("soft_limits", network={"objective": "cost", "hidden": [8, 8]}), tmp_path)
     assert report.accuracy is None
     assert any("eta does not apply" in note for note in report.notes)
     assert report.costs[0].mean_ratio < 0.95

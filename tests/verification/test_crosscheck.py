@@ -51,7 +51,8 @@ def test_the_least_change_of_one_constant_fails(copy, table):
                 ("delay", r"point, KEEP, 0", "point, ENTER, 0"),
                 ("delay", r"NEXT, margin", "ENTER, margin"),
                 ("cruise", r"if \(enter\(s, seen, ROOM, HARD_SETS\)\)", "if (1)"),
-                ("cruise", r"\) integrate\(s, seen\);", ") {}"),
+                ("cruise", r"estimate_load\(s, point\);", ""),
+                ("cruise", r" \+ AT\(BIAS\[g \* NZ \+ i\]\)", ""),
                 ("cruise", r"s->given_up \|= s->started;", ""),
             ]
         ],
@@ -97,8 +98,9 @@ def test_the_onnx_graph_treats_nan_and_infinity_as_the_c_does(built, name):
     assert (found[-1] != found[0]).any()
 
 
-def test_with_no_network_no_check_of_it_is_listed(built):
-    assert [each.name for each in rmpcgen.crosscheck(built("table")) if each.name.startswith(("Network", "ONNX"))] == []
+def test_with_no_network_the_linear_law_is_checked(copy):
+    edit((folder := copy("table")) / "antenna.c", r"move\[i\] = clamp", "move[i] = 0.999f * clamp")
+    assert "Network on random states" in failures(folder)
 
 
 def test_verify_repeats_the_builds_figures_with_no_solver(built, monkeypatch):

@@ -24,7 +24,7 @@ def test_certified_is_a_share_of_the_users_region_with_its_extent(tmp_path):
     assert 0.9 < found.extent_max[0] == -found.extent_min[0] <= 1
     assert found.region_share == pytest.approx(found.extent_max[0] / 10, abs=0.01)
     status = machine.call(Op.STEP, found.extent_max * np.array([[1], [1.002]]), machine.fresh_states(2))["code"]
-    assert status.tolist() == [Answer.FALLBACK, Answer.OUTSIDE]
+    assert status.tolist() == [Answer.OK, Answer.OUTSIDE]
     assert results(report.verdicts)["Convergence"] == "proved"
 
 
