@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from rmpcgen.certificate.design import design_tables
 from rmpcgen.certificate.guard import make_guard
@@ -84,7 +85,9 @@ def make_controller(
     imitates = not is_tuned or bool(stated_goal(spec, problem.m))
     dataset = make_dataset(trial.labelled, label, spec.training.samples, seed, most=None if imitates else _FEW_LABELS)
     training, validation, public, private, fresh = (dataset.feasible(name) for name in dataset.sets)
-    table, *smaller = design_tables(teacher, training, trial.candidates, seed, is_tuned, progress)
+    # The matrices are small. Threads gain nothing on them, and on a busy machine they take five times as long.
+    with threadpool_limits(1):
+        table, *smaller = design_tables(teacher, training, trial.candidates, seed, is_tuned, progress)
     guard = make_guard(problem, table, make_interface(problem.frame))
     goal = stated_goal(spec, problem.m) or derived_goal(problem, guard, training.u, spec.accuracy.mu)
     draft = Controller(

@@ -202,10 +202,13 @@ def assemble(spec: Spec, choices: Choices | None = None, at: Mapping[str, float]
     tracking = read_tracking(spec.tracking, family, stated, scale) if spec.tracking else None
     if tracking:
         tracking = as_chosen(tracking, choices, scale) if choices else tracking
-        family, farthest = with_drift(family, tracking), np.abs(reach(tracking)).max(0)
-        # The drift is enclosed for the farthest setpoints. Where those are the operating point, it is then left out.
+        family, farthest = (
+            with_drift(family, tracking),
+            np.abs(reach(replace(tracking, headroom=0 * tracking.r0))).max(0),
+        )
+        # The drift is enclosed for setpoints of this size, which is never zero, and then scaled to their reach.
         columns.append(farthest + (farthest == 0) * (np.abs(tracking.C) @ x_scale))
-        factors = np.concatenate([factors, farthest > 0])
+        factors = np.concatenate([factors, np.abs(reach(tracking)).max(0) / columns[-1]])
     family = family.fixed(at or {}).scaled(x_scale, np.concatenate(columns))
     enclosure = enclose(family, choices.vertices if choices else None)
     AB = _augment(frame, enclosure.vertices[:, :, : n + m], 1)

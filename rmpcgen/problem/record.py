@@ -53,6 +53,7 @@ class Tracking:
     r_min: Array
     r_max: Array
     shift: Array  # states, then inputs
+    headroom: Array  # how far the applied setpoint may lie beyond the range: zero, but in a controller of format 1
     loads: Loads | None = None  # with tracking.integral
 
 
@@ -157,6 +158,7 @@ class Choices:
     between: tuple[Array, ...] | None  # as `Between.chosen`
     shift: Array | None  # as in `Tracking`; None without setpoints
     load_gain: float | None  # as `Loads.gain`; None where it is still to be chosen
+    headroom: Array | None = None  # as in `Tracking`; None for zero
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,7 @@ def read_tracking(given: schema.Tracking, family: Family, stated: Array, scale: 
             f"tracking.C is {given.C}, but no constant input holds those outputs at a chosen value: "
             f"track at most {family.m} outputs, and none that is zero at every rest, such as a rate."
         )
-    return Tracking(C, r0, r_min, r_max, shift)
+    return Tracking(C, r0, r_min, r_max, shift, np.zeros(len(C)))
 
 
 def as_chosen(tracking: Tracking, choices: Choices, scale: Array) -> Tracking:
@@ -52,7 +52,8 @@ def as_chosen(tracking: Tracking, choices: Choices, scale: Array) -> Tracking:
     earlier, now = choices.shift / scale[:, None], tracking.shift / scale[:, None]
     if earlier.shape != now.shape or not (np.abs(earlier - now) <= SAME_REST * np.abs(now).max(0)).all():
         raise ValueError("the setpoints' equilibria are not those of the spec")
-    return replace(tracking, shift=choices.shift)
+    headroom = tracking.headroom if choices.headroom is None else choices.headroom.reshape(tracking.r0.shape)
+    return replace(tracking, shift=choices.shift, headroom=headroom)
 
 
 def with_drift(family: Family, tracking: Tracking) -> Family:
@@ -63,7 +64,8 @@ def with_drift(family: Family, tracking: Tracking) -> Family:
 
 def reach(tracking: Tracking) -> tuple[Array, Array]:
     """The range of the applied setpoint, less r0. It starts at the operating point, so it includes that."""
-    return np.minimum(tracking.r_min - tracking.r0, 0), np.maximum(tracking.r_max - tracking.r0, 0)
+    low, high = tracking.r_min - tracking.headroom, tracking.r_max + tracking.headroom
+    return np.minimum(low - tracking.r0, 0), np.maximum(high - tracking.r0, 0)
 
 
 def setpoint_scale(tracking: Tracking) -> Array:

@@ -1,7 +1,6 @@
 """From controller.json to a controller. The problem is assembled from the spec again, and the guard from the sets."""
 
 import json
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -37,8 +36,6 @@ from rmpcgen.training.linear import resting_law
 from rmpcgen.training.search import Trial
 from rmpcgen.version import VERSION
 
-_REGAINED = 1.25  # times its radius, at most
-
 
 def _shaped(what: str, values: Any, *shape: int, dtype: type = float) -> Array:
     array: Array = np.array(values, dtype)
@@ -53,8 +50,10 @@ def _problem(document: schema.Document, spec: Spec) -> Problem:
         raise ValueError("a scale is no power of two")
     vertices = None if document.vertices is None else np.array(document.vertices)
     between = None if document.between_samples is None else tuple(map(np.array, document.between_samples))
-    rest, gain = (np.array(setpoints.rest), setpoints.load_gain) if setpoints else (None, None)
-    return assemble(spec, Choices(scale, vertices, between, rest, gain))
+    if not setpoints:
+        return assemble(spec, Choices(scale, vertices, between, None, None))
+    rest, headroom = np.array(setpoints.rest), np.array(setpoints.headroom)
+    return assemble(spec, Choices(scale, vertices, between, rest, setpoints.load_gain, headroom))
 
 
 def _shape(stored: schema.Shape, margins: Margins) -> Shape:
@@ -72,16 +71,12 @@ def _table(document: schema.Document, problem: Problem, migrated: bool) -> Table
     """Every stored set must hold for the spec, whole.
 
     Format 1 did not keep limits between samples. Where that now cuts its ellipsoids down, polytopes make up for it.
-    Its integrator kept room for itself beyond the setpoints. Its ellipsoids may now grow into that.
     """
     margins, sets = Margins(problem, make_interface(problem.frame)), []
     for each in document.sets:
         F = _shaped("a set's gain", each.F, problem.m, problem.n)
         sets.append(InvariantSet(_shape(each.shape, margins), F, _shape(each.core or each.shape, margins), each.soft))
     held = [fitted(margins, each) for each in sets]
-    if migrated and problem.frame.loads:
-        grown = (fitted(margins, replace(each, shape=each.shape.within(_REGAINED * each.shape.bound))) for each in sets)
-        held = [wider or each for wider, each in zip(grown, held, strict=True)]
     whole = [
         bool(one and (one.shape.bound >= (1 - 1e-5) * each.shape.bound).all())
         for one, each in zip(held, sets, strict=True)

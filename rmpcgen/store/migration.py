@@ -118,7 +118,8 @@ def from_format_1(old: Json, written: dict[str, str]) -> Json:
         "format": 2,
         "spec": _spec(controller["spec"]),
         "scale": _array(frame["scale"]).tolist(),
-        "setpoints": tracking and {"rest": _array(tracking["shift"]).tolist(), "load_gain": None},
+        "setpoints": tracking
+        and {"rest": _array(tracking["shift"]).tolist(), "load_gain": None} | _lists(tracking, "headroom"),
         "vertices": _vertices(controller["problem"], tomlkit.parse(controller["spec"])),
         "between_samples": None,
         "sets": _sets(controller["guard"]),

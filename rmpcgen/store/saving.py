@@ -133,7 +133,7 @@ def dump(controller: Controller, export: Export | None) -> bytes:
     problem, setpoints = controller.problem, None
     if tracking := problem.frame.tracking:
         gain = tracking.loads.gain if tracking.loads else None
-        setpoints = schema.Setpoints(rest=tracking.shift.tolist(), load_gain=gain)
+        setpoints = schema.Setpoints(rest=tracking.shift.tolist(), headroom=tracking.headroom.tolist(), load_gain=gain)
     document = schema.Document(
         format=2,
         spec=controller.source.text,

@@ -20,6 +20,7 @@ class Part(BaseModel):
 
 class Setpoints(Part):
     rest: Matrix  # from r - r0 to the equilibrium's states and inputs, in physical units
+    headroom: list[Annotated[float, Field(ge=0)]]  # how far the applied setpoint may lie beyond the range
     load_gain: Annotated[float, Field(gt=0, le=1)] | None  # None with no load estimate, or where it is to be chosen
 
 

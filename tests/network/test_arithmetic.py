@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from rmpcgen.dataset import uniform
+from rmpcgen.network import Gain
 from rmpcgen.network.integer import whole
 from rmpcgen.network.pytorch import Law, evaluate, run
 from rmpcgen.network.quantise import Yardstick, quantise
@@ -15,6 +16,11 @@ from rmpcgen.store.loading import load
 @pytest.fixture(params=["paper", "cruise", "plain"])
 def case(built, request):
     controller = load(built(request.param)).controller
+    if (network := controller.network).window:  # its linear law leaves the layers next to nothing to add
+        last = replace(network.core[-1], weight=np.random.default_rng(0).normal(0, 0.2, (8, 1)).astype("f4"))
+        controller = replace(
+            controller, network=replace(network, operations=(*network.operations[:-2], last, Gain(1, 1)))
+        )
     return controller, uniform(controller.problem, 500, np.random.default_rng(0))
 
 

@@ -58,13 +58,8 @@ def test_format_1_opens_whole(name):
     ]
     for found, wanted in pairs:
         np.testing.assert_array_equal(found, array(wanted))
-    wanted = {key: array(then["problem"][key]) for key in ("A", "B", "D", "remainder", "noise")}
-    if tracking := then["problem"]["frame"]["tracking"]:  # the drift is no longer taken over an integrator's headroom
-        travel = array(tracking["r_max"]) - array(tracking["r0"])
-        wanted["D"][..., -1] *= (share := travel / (travel + array(tracking["headroom"])))
-        wanted["noise"] = np.clip(now.problem.noise, share * wanted["noise"], wanted["noise"])
-    for key, value in wanted.items():
-        np.testing.assert_allclose(getattr(now.problem, key), value, rtol=1e-6, atol=1e-12)
+    for key in ("A", "B", "D", "remainder", "noise"):
+        np.testing.assert_allclose(getattr(now.problem, key), array(then["problem"][key]), rtol=1e-6, atol=1e-12)
     assert (now.seed, len(now.layouts)) == (then["seed"], 5)
 
 

@@ -22,20 +22,20 @@ def nozzle(tmp_path_factory):
 
 
 def heat(machine, C, h, x, r, steps, glitches=()):
-    """The sensor's temperature, the power and the status. `glitches` stand in for the last samples."""
+    """The sensor's temperature, the power, the status and the load. `glitches` stand in for the last samples."""
     rates = [[-h / C, 0, 1 / C, 20 * h / C], [0.22, -0.22, 0, 0], [0] * 4, [0] * 4]
     step, rows = expm(0.16 * np.array(rates))[:2], []
     state = machine.call(Op.SET_REFERENCE, np.array([[r]]), machine.fresh_states(1))["state"]
     for glitch in [None] * steps + list(glitches):
         done = machine.call(Op.STEP, np.array([x if glitch is None else [glitch] * 2]), state)
         state, x = done["state"], step @ np.r_[x, done["u"][0], 1]
-        rows.append([x[1], done["u"][0, 0], done["code"][0]])
+        rows.append([x[1], done["u"][0, 0], done["code"][0], state["load"][0, 0]])
     return np.array(rows).T
 
 
 @pytest.mark.parametrize(("C", "h", "r"), [(18.5, 0.09, 250), (15, 0.06, 200), (15, 0.09, 25)])
 def test_a_cold_nozzle_heats_at_full_power_with_no_overshoot_and_no_offset(nozzle, C, h, r):
-    temperature, _, status = heat(nozzle[0], C, h, [20, 20], r, 2000)
+    temperature, _, status, _ = heat(nozzle[0], C, h, [20, 20], r, 2000)
     at_full_power = -C / h * np.log(1 - (r - 20) * h / 40) / 0.16
     assert status.max() <= Answer.FALLBACK
     assert np.argmax(temperature > r - 1) < 1.05 * at_full_power + 80  # the sensor lags by about 30 samples
@@ -45,9 +45,10 @@ def test_a_cold_nozzle_heats_at_full_power_with_no_overshoot_and_no_offset(nozzl
 
 
 def test_a_failing_sensor_holds_the_input_that_the_load_needs(nozzle):
-    _, power, status = heat(nozzle[0], 15, 0.09, [200, 200], 200, 900, glitches=[0, np.nan, np.nan])
-    assert status[-1] == Answer.BAD_INPUT
-    assert power[-1] == pytest.approx(0.09 * 180, abs=0.02)
+    _, power, status, load = heat(nozzle[0], 15, 0.09, [200, 200], 200, 900, glitches=[np.nan, 0, np.nan])
+    assert (status[-3], power[-3]) == (Answer.BAD_INPUT, pytest.approx(0.09 * 180, abs=0.02))
+    load = np.append(load[-4:], heat(nozzle[0], 15, 0.09, [200, 200], 200, 900, glitches=[0])[3, -1])
+    assert (load == load[0]).all()
 
 
 def test_the_loop_that_is_trained_is_the_loop_that_is_emitted(built):
