@@ -56,10 +56,8 @@ def defaults():
     for name in (*PLANTS, "quadrotor"):
         folder, seconds, report = build(name, example(name))
         chip, own = rmpcgen.export(folder, folder / "m4f", "cortex-m4f").footprint, report["costs"][0]
-        shares = (
-            f"{each:.1%}"
-            for each in (report["accuracy"]["mu"], report["certificate"]["region_share"], own["overridden"])
-        )
+        within = f"{report['accuracy']['mu']:.1%}" if report["accuracy"] else "on cost"
+        shares = within, f"{report['certificate']['region_share']:.1%}", f"{own['overridden']:.1%}"
         counts = (f"{each:,.0f}" for each in (chip.net.mean, chip.step.mean - chip.net.mean, chip.flash))
         rows.append([name, f"{seconds:.0f}", report["network"]["hidden"], *shares, f"{own['mean_ratio']:.3f}", *counts])
     header = ["Plant", "Build, s", "Hidden", "Within eta", "Certified", "Overridden", "Cost over LMI"]
@@ -71,16 +69,18 @@ def cost():
     for name in PLANTS:
         spec = example(name, network={"objective": "cost"})
         spec.pop("tracking", None)
-        scores = {each["controller"]: each for each in build(f"cost {name}", spec, WORK / "cache")[2]["costs"]}
+        report = build(f"cost {name}", spec, WORK / "cache")[2]
+        scores = {each["controller"]: each for each in report["costs"]}
         own, lqr = scores["guarded network"], scores["clipped LQR"]
+        linear = scores.get("linear law", own)
         ratios.append(own["mean_ratio"])
         clipped = f"{lqr['mean_ratio']:.3g}" + (
             f", {lqr['broken_runs']} runs break a limit" if lqr["broken_runs"] else ""
         )
-        others = f"{own['worst_ratio']:.2f}", f"{own['overridden']:.1%}", f"{scores['table alone']['mean_ratio']:.2f}"
-        rows.append([name, f"**{ratios[-1]:.2f}**", *others, clipped])
-    rows.append(["Geometric mean", f"**{geometric_mean(ratios):.2f}**", "", "", "", ""])
-    return table(["Plant", "Mean", "Worst", "Overridden", "Table alone", "Clipped LQR"], rows)
+        others = f"{own['worst_ratio']:.2f}", f"{own['overridden']:.1%}", f"{linear['mean_ratio']:.2f}"
+        rows.append([name, report["network"]["hidden"], f"**{ratios[-1]:.2f}**", *others, clipped])
+    rows.append(["Geometric mean", "", f"**{geometric_mean(ratios):.2f}**", "", "", "", ""])
+    return table(["Plant", "Hidden", "Mean", "Worst", "Overridden", "Linear law", "Clipped LQR"], rows)
 
 
 def commands():

@@ -114,9 +114,9 @@ def make_controller(
     fits = partial(_fits, draft, delivery)
     if is_tuned:
         return _with(draft, tune(_guard_alone(draft), course, spec.network, fits, seed))
-    return _with(
-        draft, learn(_with_led_states(draft, course) if problem.frame.tracking else course, spec.network, fits, seed)
-    )
+    if problem.frame.tracking:
+        course = _with_led_states(draft, course)
+    return _with(draft, learn(course, spec.network, fits, seed))
 
 
 def _check_holds_no_code(out: Path, names: list[str], source: Source) -> None:

@@ -91,7 +91,7 @@ def release(
         report.verdicts.extend(cross_verdicts(host, scratch, target))
         progress(stage, 2, 3)
         footprint = footprint_on(target, host, scratch, controller.budget)
-    tracked = setpoint_runs(host)[0] if controller.problem.frame.tracking else None
+    tracked = setpoint_runs(host) if controller.problem.frame.tracking else None
     afforded = check_budget(footprint, controller.budget) if controller.budget else None
     report.verdicts.extend(filter(None, [tracked, afforded]))
     progress(stage, 3, 3)

@@ -114,7 +114,7 @@ def _verdict(problem: Problem, legs: list[_Leg], runs: Runs) -> Verdict:
     return Verdict("Setpoints", "tested", detail)
 
 
-def setpoint_runs(machine: Machine) -> tuple[Verdict, Runs]:
+def setpoint_runs(machine: Machine) -> Verdict:
     """From rest to one end of the range and on to the other, for constant plants and disturbances."""
     problem = machine.code.problem
     tracking, count = problem.frame.tracking, 2 * min(len(problem.A), 16)
@@ -127,4 +127,4 @@ def setpoint_runs(machine: Machine) -> tuple[Verdict, Runs]:
         )
         z = legs[-1].parts[-1].z[-1]
     runs = Runs.joined([part for leg in legs for part in leg.parts])
-    return _verdict(problem, legs, runs), runs
+    return _verdict(problem, legs, runs)
