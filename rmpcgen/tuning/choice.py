@@ -74,6 +74,6 @@ def tune(
         to_beat = np.inf if wanted.hidden else guarded.score(rival)
         network = form.network(train_on_cost(guarded, form, hidden, course.training, effort, to_beat, course.progress))
         own = _proposer(network, n)
-        if not wanted.hidden and guarded.score(rival, guarded.unseen) - guarded.score(own, guarded.unseen) < LEAST_GAIN:
+        if not wanted.hidden and guarded.saving(own, rival) < LEAST_GAIN:
             return alone
         return _learned(network, guarded.under_way(own, form.is_lively, 384, 2000)[1], linear)

@@ -15,6 +15,10 @@ from rmpcgen.verification.loop import Compiled
 _DRAWN = 16_384
 _JUDGED = 256  # cases that choose between proposers. As many others then measure what the choice gains
 _LONGEST = 300  # samples in a run. What is left then counts at LQR's cost
+_AT_REST, _UNCHANGED = 1e-6, 1e-4  # of the first cost-to-go, and of a scaled move
+# A step in which the guard changes the move takes several times as long. This is the price, in log cost, if all do.
+# With setpoints it is far lower: there the guard's changes are the cheapest way to travel along a limit.
+_OVERRIDE_PRICE, _OVERRIDE_PRICE_WITH_SETPOINTS = 3.0, 0.02
 
 
 class Guarded:
@@ -24,6 +28,7 @@ class Guarded:
         self.machine, self.problem = machine, machine.code.problem
         self.job, self.rng = Job(self.problem, machine.code.guard, device), np.random.default_rng([seed, 6])
         self.steps = min(_LONGEST, 3 * settling_steps(self.problem))
+        self.override_price = _OVERRIDE_PRICE_WITH_SETPOINTS if self.problem.frame.tracking else _OVERRIDE_PRICE
         drawn = self.job.draw(_DRAWN, self.rng)
         z = drawn.z.double().cpu().numpy()
         policy = self._policy(drawn, [np.full((len(z), self.problem.m), np.nan)])
@@ -56,12 +61,21 @@ class Guarded:
             torch.manual_seed(0)
             return self.job.run(propose, cases, self.steps, guard)
 
-    def log_costs(self, propose: Proposer, cases: Cases) -> Tensor:
-        """By the logarithm, a small step counts as much as a large one."""
-        return self.job.costs(cases, self.run(propose, cases)).log().nan_to_num(torch.inf)
+    def scores(self, propose: Proposer, cases: Cases) -> tuple[Tensor, Tensor]:
+        """Each run's log cost, by which a small step counts as much as a large one, and the price of its overrides."""
+        job, runs = self.job, self.run(propose, cases)
+        to_go = job.to_go(cases, runs.z[:-1])
+        moving = to_go > _AT_REST * to_go[0]
+        changed = (runs.u - job.clip(runs.z[:-1], runs.wanted)).abs().amax(2) > _UNCHANGED
+        share = (changed & moving).sum(0) / moving.sum(0).clamp(min=1)
+        return job.costs(cases, runs).log().nan_to_num(torch.inf), self.override_price * share
 
-    def score(self, propose: Proposer, cases: Cases | None = None) -> float:
-        return float(self.log_costs(propose, cases or self.judged).mean())
+    def score(self, propose: Proposer) -> float:
+        return float(torch.add(*self.scores(propose, self.judged)).mean())
+
+    def saving(self, propose: Proposer, rival: Proposer) -> float:
+        """In cost alone, on cases that chose neither."""
+        return float((self.scores(rival, self.unseen)[0] - self.scores(propose, self.unseen)[0]).mean())
 
     def draw(self, count: int) -> Cases:
         return self.cases[torch.randint(len(self.cases), (count,))]

@@ -36,7 +36,8 @@ def best_linear_law(guarded: Guarded, effort: float) -> Linear:
     def winner(rivals: list[Array]) -> Array:
         gains = [best, *(each for each in rivals if calm_vertices(problem, each) >= calm)]
         law = clipped(job.tensor(np.array(gains)).repeat_interleave(len(cases), 0), bound)
-        scores = guarded.log_costs(law, cases[torch.arange(len(cases)).repeat(len(gains))]).view(len(gains), -1).mean(1)
+        repeated = cases[torch.arange(len(cases)).repeat(len(gains))]
+        scores = torch.add(*guarded.scores(law, repeated)).view(len(gains), -1).mean(1)
         scores[0] -= _LEAST_GAIN
         return gains[int(scores.argmin())]
 
