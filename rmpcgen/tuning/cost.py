@@ -21,7 +21,7 @@ _RATE = 0.004
 _SETBACK = 0.02  # of the cost: a round that adds more is undone
 # Prices in the logarithm of a run's cost. They are low, since the guard will mend a move that goes a little too far:
 # higher ones make the network keep a distance that costs more than the guard's correction.
-_LIMIT_PRICE, _REFUSAL_PRICE = 0.07, 0.08
+_LIMIT_PRICE, _REFUSAL_PRICE = 0.07, 0.04
 _WASTE_PRICE = 0.003  # on the part of a move that the clip takes off, where the cost has no gradient
 _ROOM = 0.002  # of each limit, that the network is trained to leave
 
