@@ -11,6 +11,7 @@ MAX_VERTICES = 256
 MAX_LIMITS = 48
 MAX_RANGES = 8
 MAX_DISTURBANCES = 8
+MAX_DELAY = 256
 MAX_WIDTH = 1024
 MAX_LAYERS = 16
 MAX_SAMPLES = 2_000_000
@@ -58,7 +59,7 @@ class Plant(Section):
     time: Literal["continuous", "discrete"]
     coordinates: Literal["deviations", "absolute"] | None = None
     dt: Positive | None = None
-    delay: Literal[0, 1] = 0
+    delay: Annotated[int, Field(ge=0, le=MAX_DELAY)] = 0
     states: Names | None = None
     inputs: Names | None = None
     A: Numbers = None
@@ -106,6 +107,9 @@ class Disturbance(Section):
 
 class Sensor(Section):
     x_error: Numbers = 0
+    C: Numbers = None
+    y_error: Numbers = None
+    outputs: Names | None = None
 
 
 class Tracking(Section):
