@@ -53,7 +53,8 @@ def trains_on_cost(spec: Spec, problem: Problem) -> bool:
         return spec.network.objective == "cost"
     if stated_goal(spec, problem.m) or spec.network.recipe == "paper":
         return False
-    return bool(problem.frame.tracking or lopsided(problem) or problem.has_constant or problem.dR.any())
+    plant = problem.plant
+    return bool(plant.frame.tracking or lopsided(plant) or plant.has_constant or plant.dR.any() or plant.outputs)
 
 
 def derived_goal(problem: Problem, guard: Guard, moves: Array, mu: float) -> Goal:

@@ -115,7 +115,7 @@ def show_report(report: "Report", out: Path) -> None:
         _line("Network", f"{network.hidden}: {size}; {network.regions_visited:,} linear regions visited")
     if report.accuracy and not report.accuracy.goal.required:
         _line("Accuracy", report.accuracy.summary)
-    for score in report.costs[:1]:
+    for score in (each for each in report.costs[:1] if each.mean_ratio is not None):
         ratios = f"{score.mean_ratio:.3f} of the online LMI's (worst {score.worst_ratio:.3f})"
         _line("Cost", f"{ratios}, with {score.overridden:.1%} of steps overridden")
     for i, gain in enumerate(report.gains):

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rmpcgen.certificate.fitting import SMALLEST_TERMINAL, entry_slack, terminal_for
+from rmpcgen.certificate.fitting import SMALLEST_TERMINAL, entry_slack, snug_terminal, terminal_for
 from rmpcgen.certificate.margins import Margins
 from rmpcgen.certificate.record import InvariantSet
 from rmpcgen.problem.interface import EPS
@@ -53,3 +53,11 @@ def make_chain(margins: Margins, fitted: Sequence[InvariantSet]) -> Chain:
     sets = [*terminal, *(each for each, _ in others)]
     places = {id(each): k for k, each in enumerate(sets)}
     return Chain(sets, [*range(len(terminal)), *(places[id(holder)] for _, holder in others)], len(terminal))
+
+
+def with_snug_terminals(margins: Margins, chain: Chain) -> Chain:
+    """Each terminal set gives way to a snug one, and stays as the last set of its chain. Unless one has none."""
+    snug = list(filter(None, (snug_terminal(margins, each) for each in chain.sets[: chain.terminal])))
+    if (count := len(snug)) < chain.terminal:
+        return chain
+    return Chain([*snug, *chain.sets], [count + k for k in (*range(count), *chain.successors)], count)

@@ -14,7 +14,7 @@ from rmpcgen.certificate.ellipsoids import (
     normalised,
 )
 from rmpcgen.certificate.fitting import SMALLEST_TERMINAL, fitted, offset_free_growth
-from rmpcgen.certificate.gains import FEW_FACES, WORD_PRICE, PolytopeSearch, lqr_gains, suits_polytopes, weighed_size
+from rmpcgen.certificate.gains import FEW_FACES, WORD_PRICE, PolytopeSearch, lqr_gains, suits_polytopes
 from rmpcgen.certificate.margins import Margins
 from rmpcgen.certificate.polytopes import Work, nest_for
 from rmpcgen.certificate.record import InvariantSet, Table
@@ -22,6 +22,7 @@ from rmpcgen.certificate.shapes import Polytope, Shape
 from rmpcgen.certificate.targets import Targets
 from rmpcgen.problem import Problem
 from rmpcgen.problem.interface import make_interface
+from rmpcgen.problem.lqr import weighed_size
 from rmpcgen.records import Array, Progress, silent
 from rmpcgen.teacher import Labels, Teacher
 

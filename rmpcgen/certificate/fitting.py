@@ -6,7 +6,7 @@ import numpy as np
 
 from rmpcgen.certificate.margins import SPARE, Margins
 from rmpcgen.certificate.record import InvariantSet
-from rmpcgen.certificate.shapes import Ellipsoid, Shape
+from rmpcgen.certificate.shapes import Ellipsoid, Shape, box_support
 from rmpcgen.records import Array
 
 LARGEST_RADIUS = 40.0  # with sensor error a threshold is up to 1.5 times this, and fixed-point norms saturate at 64
@@ -16,6 +16,7 @@ _STRICT = 1 - 1e-8  # of each bound, that the next state must stay under
 # A terminal set is this many times the least that would do, if that holds. More leaves a proposer freer near rest.
 _TERMINAL_GROWTHS = 1.3, 1.1, 1.01
 _WIDE_TERMINAL = 0.3  # of the region: past this, a smaller final set matters more than that freedom
+_SNUG_GROWTHS, _SNUG = (1.03, 1.1, 1.2), 0.85  # the same for a snug one, and its most over the usual one
 _CORE_GROWTHS = 1, 2, 4, 16, 64  # for a polytope's core, where this arithmetic's errors exceed those it was made for
 
 
@@ -105,6 +106,22 @@ def offset_free_growth(margins: Margins, shape: Shape) -> float:
         return 0.0
     taken = shape.bound - margins.next_thresholds(shape, margins.plant.M)[0]
     return float(((shape.measures(margins.offset_free).max(0) + taken) / shape.bound).max())
+
+
+def snug_terminal(margins: Margins, given: InvariantSet) -> InvariantSet | None:
+    """A smaller terminal set than `given`: one that a sample at rest shows the state to be in, if no sample in the core.
+
+    It spares the final set most of twice the sensor's error. That pays where the error is seldom near its bound.
+    """
+    core = given.core
+    at_rest = 0 if isinstance(core, Ellipsoid) else box_support(core.rows[:, margins.n :], core.setpoints)
+    seen = ((at_rest + 2 * SPARE * margins.epsilon(core)) / core.bound).max()
+    needed = max(1, seen, offset_free_growth(margins, core))
+    for shape in (core.within(growth * needed * core.bound) for growth in _SNUG_GROWTHS):
+        is_smaller = shape.extent[: margins.n].max() < _SNUG * given.shape.extent[: margins.n].max()
+        if is_smaller and is_sound(margins, shape, given.F, soft=False):
+            return replace(given, shape=shape)
+    return None
 
 
 def terminal_for(margins: Margins, given: InvariantSet, least_step: float) -> InvariantSet | None:

@@ -13,7 +13,7 @@ from rmpcgen.certificate.record import InvariantSet
 from rmpcgen.certificate.shapes import Polytope
 from rmpcgen.certificate.targets import Targets
 from rmpcgen.problem import Problem
-from rmpcgen.problem.lqr import stabilising_gains
+from rmpcgen.problem.lqr import stabilising_gains, weighed_size
 from rmpcgen.records import Array
 
 WORD_PRICE = 5e-6  # the share of the region that one more constant, and its multiply-add, must earn
@@ -29,7 +29,6 @@ _STALE = 40  # tries with no gain, that end a search
 _BLENDS = 0.6, 0.35, 0.2, 0.1, 0.05  # of the way to the steadiest gain, for the next link of a chain
 _MOST_LINKS = 6
 _SLOW, _SLOWEST = 10, 50  # times the first gains' time constant: past the one a gain pays, and past the other it is out
-_EVEN = 0.1  # of the weight in a set's size, that all states share alike
 _SHALLOWER = 0.15, 0.02  # times the usual depth, where that leaves no polytope
 _MOST_FILLED = 0.87  # past this, a polytope's core is too wide to lead on to another
 
@@ -45,15 +44,6 @@ def lqr_gains(problem: Problem) -> list[Array]:
     return stabilising_gains(problem.A.mean(0), problem.B.mean(0), [*map(problem.weights, efforts), *even])
 
 
-def weighed_size(problem: Problem, extent: Array) -> float:
-    """The root mean square of a set's scaled extents. Mostly they count as the cost and the setpoints weigh them."""
-    frame, weights = problem.frame, np.diag(problem.Q) / np.trace(problem.Q)
-    if frame.tracking:
-        tracked = np.pad((frame.tracking.C * frame.scale[: frame.nx]) ** 2, ((0, 0), (0, problem.n - frame.nx)))
-        weights = (weights + (tracked / tracked.sum(1, keepdims=True)).mean(0)) / 2
-    return float(np.sqrt(((1 - _EVEN) * weights + _EVEN / problem.n) @ extent[: problem.n] ** 2))
-
-
 def _perturbed(F: Array, rng: np.random.Generator) -> Array:
     """Mostly by factors, since entries differ widely in size. A small sum lets one change its sign."""
     size = 10 ** rng.uniform(-1.7, -0.2)
@@ -64,11 +54,11 @@ def _perturbed(F: Array, rng: np.random.Generator) -> Array:
 
 
 def _unsteadiness(margins: Margins, F: Array) -> float:
-    """How far the disturbance moves the state. A gain must pay for being stronger, since its set shrinks."""
+    """How far the disturbance moves the state. A gain that saturates within the region pays, since its set shrinks."""
     if decay(margins, F) <= 0:
         return np.inf
     reach = disturbed_reach(margins, F)
-    return float(weighed_size(margins.problem, reach) * np.abs(F).sum() ** 0.15)
+    return float(weighed_size(margins.problem, reach) * (1 + np.abs(F).sum()) ** 0.15)
 
 
 def _steadied(margins: Margins, F: Array, rng: np.random.Generator) -> list[Array]:

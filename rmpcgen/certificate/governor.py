@@ -90,7 +90,8 @@ def make_governor(problem: Problem, margins: Margins, chain: Chain, emitted: lis
         )
         for kind in {each.shape.kind for each in chain.sets}
     }
-    step = min(setpoint_step(margins, each.core, each.shape) for each in chain.sets[: chain.terminal])
+    last = [each for k, each in enumerate(chain.sets) if chain.successors[k] == k]
+    step = min(setpoint_step(margins, each.core, each.shape) for each in last)
     rounding = 4 * EPS * (np.abs(tracking.r0) + np.abs(reach(tracking)).max(0))
     return Governor(
         step=number.signal(min(step, 1) * working, -1),

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rmpcgen.certificate.chain import make_chain
+from rmpcgen.certificate.chain import make_chain, with_snug_terminals
 from rmpcgen.certificate.fitting import fitted
 from rmpcgen.certificate.governor import make_governor, patience
 from rmpcgen.certificate.margins import Formats, Margins
@@ -59,6 +59,8 @@ def make_guard(problem: Problem, table: Table, io: Interface) -> Guard:
     if not chain.terminal:
         remedy = "In floats one does: use --arithmetic float." if number.fixed else "Build again from the spec."
         raise CheckError(f"No set stays invariant inside the limits under this arithmetic's rounding. {remedy}")
+    if not problem.vouches_after_kicks and problem.sensor.any():
+        chain = with_snug_terminals(margins, chain)
     M, rows = number.coefficients(margins.plant.M), number.coefficients(margins.plant.limits.rows)
     emitted, (low, high, spread) = _emitted(margins, chain.sets, chain.successors, M), margins.limit_thresholds(rows)
     miss, miss_spread = margins.miss(M)

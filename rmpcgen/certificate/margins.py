@@ -11,12 +11,13 @@ from functools import cached_property
 import numpy as np
 
 from rmpcgen.certificate.shapes import Ellipsoid, Shape
+from rmpcgen.estimator.loop import guarded_rests
 from rmpcgen.problem import Problem
 from rmpcgen.problem.dynamics import dynamics_of
 from rmpcgen.problem.interface import EPS, FLOAT, Arithmetic, Interface
 from rmpcgen.problem.lqr import some_vertices
 from rmpcgen.problem.record import EXTENT
-from rmpcgen.problem.setpoints import reach, rest_corners, setpoint_scale, true_rests
+from rmpcgen.problem.setpoints import reach, rest_corners, setpoint_scale
 from rmpcgen.records import Array
 
 SPARE = 1 + 1e-3  # on each rounding term: it pays for their products with each other, and for the checker's intervals
@@ -86,7 +87,7 @@ class Margins:
         problem, plant = self.problem, self.plant
         if not (problem.frame.tracking and problem.frame.loads):
             return np.zeros((0, self.d))
-        rests = true_rests(problem)[some_vertices(problem)]
+        rests = guarded_rests(problem)[some_vertices(problem.plant)]
         v = np.broadcast_to(
             rest_corners(problem)[0] / setpoint_scale(problem.frame.tracking), (*rests.shape[:2], self.d - self.n)
         )
@@ -203,32 +204,36 @@ class Margins:
         return shape.within((1 + 4 * EPS) * shape.bound + SPARE * beyond)
 
     def limit_conditions(self, sampled: Shape, F: Array, soft: bool) -> Array:
-        """Maps from (a sample s, 1) that must not be positive: the gain then keeps the limits of the true plant."""
-        limits, n, d = self.plant.limits, self.n, self.d
+        """Maps from (s, 1) that must not be positive: the gain then keeps the limits of the true plant.
+
+        s is a sample, where the guard vouches for the limits after an unseen kick. Otherwise it is the true state.
+        """
+        limits, n, d, of_samples = self.plant.limits, self.n, self.d, self.problem.vouches_after_kicks
         kept = slice(limits.hard if soft else None)
         extent, move_error = self._moves(sampled, F)
         error = np.concatenate([self.plant.sensor + self.sample_error(2 * extent), np.zeros(d - n), move_error])
-        pushed = np.abs(limits.D).sum(1) + np.abs(limits.rows) @ error
+        off_state, off_gain = (error[:n], np.zeros(n)) if of_samples else (np.zeros(n), error[:n])
+        pushed = np.abs(limits.D).sum(1) + np.abs(limits.rows) @ np.concatenate([off_state, error[n:]])
         pushed += SPARE * (limits.remainder @ (extent + error) + limits.noise)
         rows = np.vstack([limits.rows[kept], -limits.rows[kept]])
         room = np.concatenate([(limits.high - pushed)[kept], (-limits.low - pushed)[kept]])
-        maps = self.branches(sampled, F, rows[np.isfinite(room)])[0]
-        maps[:, :, d] -= room[np.isfinite(room)]
+        maps, through_gain = self.branches(sampled, F, rows[np.isfinite(room)])
+        maps[:, :, d] += np.abs(through_gain) @ off_gain - room[np.isfinite(room)]
         maps = maps.reshape(-1, d + 1)
         if isinstance(sampled, Ellipsoid):
             gain = np.pad(F, ((0, 0), (0, d + 1 - n)))
             unclipped = np.concatenate([self.lower - gain, gain - self.upper])
-            unclipped[:, :, d] += move_error
+            unclipped[:, :, d] += move_error + np.abs(F) @ off_gain
             maps = np.vstack([maps, *unclipped])
         return maps
 
     def limit_excess(self, shape: Shape, F: Array, soft: bool) -> Array:
         """None may be positive. The last ones keep the set well within the box that samples are clamped to."""
         sampled = self.sampled(shape)
+        extent, tested = self._moves(sampled, F)[0], sampled if self.problem.vouches_after_kicks else shape
         maps = self.limit_conditions(sampled, F, soft)
-        extent = self._moves(sampled, F)[0]
         return np.concatenate(
-            [sampled.support(maps[:, :-1]) + maps[:, -1] + 1e-9 * np.abs(maps[:, -1]), SPARE * extent / EXTENT - 1]
+            [tested.support(maps[:, :-1]) + maps[:, -1] + 1e-9 * np.abs(maps[:, -1]), SPARE * extent / EXTENT - 1]
         )
 
     def _prediction_error(self, exact: Array, emitted: Array, remainder: Array) -> tuple[Array, Array]:

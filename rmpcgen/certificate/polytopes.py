@@ -120,7 +120,7 @@ def largest_polytope(
 ) -> Polytope | None:
     """Within a box, and inside the limits. None where there is none, or it has too many faces."""
     shape: Polytope | None = _box(margins, half_widths)
-    error = margins.plant.sensor + margins.sample_error(half_widths)
+    error = margins.problem.vouches_after_kicks * margins.plant.sensor + margins.sample_error(half_widths)
     wanted = np.pad(np.vstack([F, -F]), ((0, 0), (0, margins.d + 1 - margins.n)))
     wanted[:, -1] = -_MOST_WANTED
     try:

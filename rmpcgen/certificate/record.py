@@ -56,7 +56,7 @@ class EmittedSet:
     """
 
     exact: InvariantSet
-    successor: int  # the set that holds this one's core: an earlier one, or itself if it is terminal
+    successor: int  # the set that holds this one's core: an earlier one, or a last set, which is its own successor
     rows: Array
     F: Array
     enter: Array

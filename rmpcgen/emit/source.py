@@ -4,19 +4,22 @@ from typing import Any
 
 from rmpcgen.certificate.record import BISECTIONS
 from rmpcgen.emit.layers import core_layers
+from rmpcgen.emit.observer import observer_macs, observer_tables
 from rmpcgen.emit.render import render
-from rmpcgen.emit.state import state_fields
-from rmpcgen.emit.tables import CTable, guard_tables, proposer_tables
+from rmpcgen.emit.state import Phase, state_fields
+from rmpcgen.emit.tables import CTable, guard_tables, output_quantum, proposer_tables
 from rmpcgen.network.integer import BASIS_BITS, quantum
 from rmpcgen.network.operations import TINY
 from rmpcgen.problem.describe import assumptions, resolved_limits
 from rmpcgen.problem.interface import SIGNAL_BITS
+from rmpcgen.problem.observer import MOST_ERROR
 from rmpcgen.store.record import Code
 
 
 def tables(code: Code) -> list[CTable]:
     return [
-        *guard_tables(code.guard, code.problem.frame),
+        *guard_tables(code.guard, code.problem),
+        *observer_tables(code.problem, code.guard.interface),
         *proposer_tables(code.network, code.problem, code.guard.interface),
         *core_layers(code.network, code.integer, code.kernel)[1],
     ]
@@ -30,6 +33,7 @@ def context(code: Code) -> dict[str, Any]:
         "code": code,
         "frame": frame,
         "guard": guard,
+        "estimator": code.problem.estimator,
         "fixed": code.fixed,
         "fraction": io.arithmetic.fraction,
         "q": "_q" if code.fixed else "",
@@ -46,11 +50,14 @@ def c_files(code: Code, cuda: bool = False) -> dict[str, bytes]:
         "polar": code.network.polar,
         "window": code.network.window,
         "quanta": [each.tolist() for each in quantum(code.guard.interface)],
+        "y_quanta": output_quantum(code.problem, code.guard.interface).tolist(),
+        "phases": [each.name for each in Phase],
+        "most_error": int(MOST_ERROR),
         "assumptions": assumptions(code.problem),
-        "limits": resolved_limits(code.problem),
+        "limits": resolved_limits(code.problem.plant),
         "signal_bits": SIGNAL_BITS,
         "basis_bits": BASIS_BITS,
-        "state_fields": state_fields(code.problem.frame, code.fixed),
+        "state_fields": state_fields(code),
         "ellipsoids": "ellipsoid" in kinds,
         "polytopes": "polytope" in kinds,
         "limits_tested": bool(len(code.guard.limit_rows)),
@@ -72,4 +79,5 @@ def guard_macs(code: Code) -> int:
     entries = 2  # the remembered set, and the earlier ones
     if guard.governor:
         entries += 2 * (2 * nr + 1) + guard.governor.halvings.bit_length() + 2  # to recapture, and to approach
-    return int(entries * (K * centre + all_sets) + (1 + BISECTIONS) * test + 2 * centre + m * n + nr * (n + 1))
+    guarded = entries * (K * centre + all_sets) + (1 + BISECTIONS) * test + 2 * centre + m * n + nr * (n + 1)
+    return int(guarded + observer_macs(code.problem, centre + (G * n + len(guard.limit_rows) + 1) * width))

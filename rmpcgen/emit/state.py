@@ -1,8 +1,17 @@
 """The fields of NAME_state. The header, NAME_init and the runner's view of the struct all follow from this list."""
 
 from dataclasses import dataclass
+from enum import IntEnum
 
-from rmpcgen.problem import Frame
+from rmpcgen.store.record import Code
+
+
+class Phase(IntEnum):
+    """What the observer's next sample follows."""
+
+    FIRST_SAMPLE = 0
+    RUNNING = 1
+    LOST = 2
 
 
 @dataclass(frozen=True)
@@ -11,17 +20,19 @@ class Field:
     ctype: str
     count: int  # zero for a single value
     meaning: str
+    first: str = "0"  # what NAME_init gives entry i
 
 
-def state_fields(frame: Frame, fixed: bool) -> list[Field]:
+def state_fields(code: Code) -> list[Field]:
     """Every entry is 32 bits wide, so the struct is laid out alike on every target."""
-    real = "int32_t" if fixed else "float"
+    frame, estimator, real = code.problem.frame, code.problem.estimator, "int32_t" if code.fixed else "float"
+    u0, whose = "AT(ORIGIN[NZ + i])", "the guard's last move" if estimator else "the input that was applied last"
     fields = [
         Field("sure", "int32_t", 0, "whether the true state is known to be in `set`"),
         Field("set", "int32_t", 0, "an invariant set"),
         Field("clock", "int32_t", 0, "the samples left until the fallback takes over"),
         Field("given_up", "int32_t", 0, "whether the setpoint was lost, and is not yet regained"),
-        Field("previous", real, frame.nu, "the input that was applied last"),
+        Field("previous", real, frame.nu, whose, u0),
         Field("expected_low", real, frame.nx, "where the next sample must lie, once the clock has run out"),
         Field("expected_high", real, frame.nx, "its other side"),
     ]
@@ -32,8 +43,19 @@ def state_fields(frame: Frame, fixed: bool) -> list[Field]:
             Field("v", real, frame.nr, "the applied setpoint"),
         ]
     if frame.loads:
+        fields += [Field("load", real, frame.nx, "the estimate of what the middle plant leaves out of each next state")]
+    if frame.loads or estimator:
+        fields += [Field("predicted", real, frame.nx, "the middle plant's prediction of the state, without any load")]
+    if estimator:
         fields += [
-            Field("load", real, frame.nx, "the estimate of what the middle plant leaves out of each next state"),
-            Field("predicted", real, frame.nx, "the middle plant's next state, without that load"),
+            Field("phase", "int32_t", 0, "whether the last sample was taken, was lost, or is still to come"),
+            Field("estimate", real, frame.nx, "of the state at the latest sample"),
+            Field("error", real, frame.nx, "the most that this is off", "MOST_ERROR"),
+            Field("bound", real, len(estimator.observer.decay), "what that error follows from", "AT(FIRST_BOUND[i])"),
+            Field("applied", real, frame.nu, "the input that was applied last", u0),
+            Field("sent", real, (frame.delay + 1) * frame.nu, "the inputs that reach the plant, from the oldest on"),
+            Field("guarded", real, frame.nz, "the state that the guard was given"),
         ]
+        if estimator.observer.tube:
+            fields += [Field("nominal", real, frame.nx, "the state of the model alone")]
     return fields

@@ -51,7 +51,7 @@ def floats(name: str, values: Array, note: str = "") -> CTable:
 
 
 @dataclass(frozen=True)
-class _Maker:
+class Maker:
     number: Arithmetic
 
     def signal(self, name: str, values: Array, note: str = "", wide: bool = False) -> CTable:
@@ -70,7 +70,13 @@ class _Maker:
         return floats(name, kept, note)
 
 
-def _interface_tables(make: _Maker, io: Interface) -> list[CTable]:
+def output_quantum(problem: Problem, io: Interface) -> Array:
+    """The physical size of one count of each measured output, in fixed point."""
+    scale = problem.estimator.outputs.scale if problem.estimator else io.unit[: problem.frame.nx]
+    return np.asarray(scale * io.arithmetic.unit, np.float32)
+
+
+def _interface_tables(make: Maker, problem: Problem, io: Interface) -> list[CTable]:
     tables = [
         make.signal("Z_LOW", io.z_low, "Measurements are clamped to this box, which lies beyond every set."),
         make.signal("Z_HIGH", io.z_high),
@@ -86,7 +92,7 @@ def _interface_tables(make: _Maker, io: Interface) -> list[CTable]:
     ]
     if not io.arithmetic.fixed:
         return [*tables, floats("SCALE", io.scale[io.nz :], "Powers of two."), floats("PER_SCALE", 1 / io.scale)]
-    steps = np.concatenate(quantum(io))
+    steps = np.concatenate([*quantum(io), *[output_quantum(problem, io)] * bool(problem.estimator)])
     return [*tables, floats("QUANTUM", steps, "One count of each input and move."), floats("PER_QUANTUM", 1 / steps)]
 
 
@@ -94,7 +100,7 @@ def _of_kind(guard: Guard, kind: str, values: Sequence[Array]) -> list[Array]:
     return [value for value, each in zip(values, guard.sets, strict=True) if each.exact.shape.kind == kind]
 
 
-def _set_tables(make: _Maker, guard: Guard, per_unit: Array) -> list[CTable]:
+def _set_tables(make: Maker, guard: Guard, per_unit: Array) -> list[CTable]:
     sets, n, rows_at, used = guard.sets, guard.interface.nz, [], {"ellipsoid": 0, "polytope": 0}
     for each in sets:
         rows_at.append(used[each.exact.shape.kind])
@@ -123,7 +129,7 @@ def _set_tables(make: _Maker, guard: Guard, per_unit: Array) -> list[CTable]:
     ]
 
 
-def _plant_tables(make: _Maker, guard: Guard, per_unit: Array) -> list[CTable]:
+def _plant_tables(make: Maker, guard: Guard, per_unit: Array) -> list[CTable]:
     tables = [
         make.factors("PLANT", guard.M * per_unit, "From y to the next z, at each vertex."),
         make.signal("MISS", guard.miss, "The next sample lies within MISS + MISS_SPREAD . |y| of those predictions."),
@@ -144,7 +150,7 @@ def _plant_tables(make: _Maker, guard: Guard, per_unit: Array) -> list[CTable]:
     return tables
 
 
-def _governor_tables(make: _Maker, guard: Guard, governor: Governor) -> list[CTable]:
+def _governor_tables(make: Maker, guard: Guard, governor: Governor) -> list[CTable]:
     tables = [
         make.signal("R_LOW", governor.r_low, "The range of the wanted setpoint."),
         make.signal("R_HIGH", governor.r_high),
@@ -172,10 +178,11 @@ def middle_plant(problem: Problem, io: Interface) -> Array:
 
 
 def proposer_tables(network: Network, problem: Problem, io: Interface) -> list[CTable]:
-    frame, make, tables = problem.frame, _Maker(io.arithmetic), []
+    frame, make, tables = problem.frame, Maker(io.arithmetic), []
+    if frame.loads and not problem.estimator:
+        tables = [make.factors("MIDDLE", middle_plant(problem, io), "From (z, u) to the middle plant's next state.")]
     if frame.loads:
         tables += [
-            make.factors("MIDDLE", middle_plant(problem, io), "From (z, u) to the middle plant's next state."),
             make.factors("LOAD_GAIN", load_factors(frame, io)),
             make.signal("MOST_LOAD", io.aim.high[frame.nr :]),
             make.factors("AIM_REST", io.aim.shift, "How the equilibrium moves with the setpoint and the load."),
@@ -195,10 +202,14 @@ def working_setpoint(frame: Frame, io: Interface) -> Array:
     return io.r_unit / setpoint_scale(frame.tracking) if frame.tracking else io.r_unit
 
 
-def guard_tables(guard: Guard, frame: Frame) -> list[CTable]:
-    io, make = guard.interface, _Maker(guard.interface.arithmetic)
+def guard_tables(guard: Guard, problem: Problem) -> list[CTable]:
+    frame, io, make = problem.frame, guard.interface, Maker(guard.interface.arithmetic)
     per_unit = np.concatenate([np.ones(io.nz), working_setpoint(frame, io), np.ones(frame.nu)])
-    tables = [*_interface_tables(make, io), *_set_tables(make, guard, per_unit), *_plant_tables(make, guard, per_unit)]
+    tables = [
+        *_interface_tables(make, problem, io),
+        *_set_tables(make, guard, per_unit),
+        *_plant_tables(make, guard, per_unit),
+    ]
     if guard.governor:
         tables += _governor_tables(make, guard, guard.governor)
     return [each for each in tables if each.values.size]

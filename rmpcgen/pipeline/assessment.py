@@ -3,7 +3,7 @@
 import numpy as np
 
 from rmpcgen.pipeline.diagnosis import limit_notes
-from rmpcgen.problem.describe import assumptions, resolved_limits
+from rmpcgen.problem.describe import assumptions, estimate_notes, resolved_limits
 from rmpcgen.report.record import Report
 from rmpcgen.runner.calls import Machine
 from rmpcgen.store.record import Controller
@@ -11,7 +11,7 @@ from rmpcgen.tuning.choice import LEAST_GAIN
 from rmpcgen.verification.accuracy import Accuracy, measure_accuracy
 from rmpcgen.verification.complexity import measure_complexity
 from rmpcgen.verification.region import Certified, measure_certified
-from rmpcgen.verification.safety import attack, promises
+from rmpcgen.verification.safety import attack, check_estimate, promises
 
 
 def _wide_final_set(controller: Controller, certified: Certified) -> list[str]:
@@ -30,7 +30,7 @@ def _wide_final_set(controller: Controller, certified: Certified) -> list[str]:
 def _notes(controller: Controller, certified: Certified, accuracy: Accuracy | None) -> list[str]:
     spec, layout, tracking = controller.source.spec, controller.layouts[0], controller.problem.frame.tracking
     notes = limit_notes(spec, controller.problem, layout.feasible / layout.drawn)
-    notes += _wide_final_set(controller, certified)
+    notes += estimate_notes(controller.problem) + _wide_final_set(controller, certified)
     if tracking and tracking.loads:
         notes.append("The cost includes the input that the load estimate spends on offsets. The baselines have none.")
     if controller.history.ringing:
@@ -59,6 +59,8 @@ def assess(controller: Controller, host: Machine, target: str) -> Report:
     certified = measure_certified(host, tests)
     accuracy = measure_accuracy(host, goal, controller.private, controller.fresh) if goal else None
     verdicts = [attack(host)] if code.foreign else [*promises(code), attack(host)]
+    if problem.estimator:
+        verdicts.append(check_estimate(host))
     if accuracy and accuracy.goal.required:
         verdicts.append(accuracy.verdict)
     return Report(
@@ -71,7 +73,7 @@ def assess(controller: Controller, host: Machine, target: str) -> Report:
         states=problem.frame.states,
         verdicts=verdicts,
         assumptions=assumptions(problem),
-        limits=[str(limit) for limit in resolved_limits(problem)],
+        limits=[str(limit) for limit in resolved_limits(problem.plant)],
         enclosure=problem.enclosure,
         notes=_notes(controller, certified, accuracy),
         certificate=certified,

@@ -12,6 +12,7 @@ from rmpcgen.certificate.design import design_tables
 from rmpcgen.certificate.guard import make_guard
 from rmpcgen.dataset import make_dataset
 from rmpcgen.errors import CheckError, InputError
+from rmpcgen.estimator import without_estimator
 from rmpcgen.goal import derived_goal, stated_goal, trains_on_cost
 from rmpcgen.network import Network
 from rmpcgen.pipeline.assessment import assess
@@ -57,8 +58,9 @@ def _fits(draft: Controller, delivery: Delivery, learned: Learned) -> bool:
 
 
 def _guard_alone(draft: Controller) -> Machine:
-    delivery = choose_delivery("host")
-    with compiled(make_code(draft, delivery), delivery.target) as (host, _):
+    """With no estimator either, so that it takes the guard's own state."""
+    delivery, alone = choose_delivery("host"), replace(draft, problem=without_estimator(draft.problem))
+    with compiled(make_code(alone, delivery), delivery.target) as (host, _):
         return host
 
 
@@ -113,7 +115,7 @@ def make_controller(
     course = Course(teacher, training, validation, public, guard, label, goal, spec.training, device, progress)
     fits = partial(_fits, draft, delivery)
     if is_tuned:
-        return _with(draft, tune(_guard_alone(draft), course, spec.network, fits, seed))
+        return _with(draft, tune(_guard_alone(draft), problem, course, spec.network, fits, seed))
     if problem.frame.tracking:
         course = _with_led_states(draft, course)
     return _with(draft, learn(course, spec.network, fits, seed))

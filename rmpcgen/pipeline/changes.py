@@ -107,7 +107,7 @@ def _vertices(spec: Spec) -> Iterator[Change]:
 
 def _timing(spec: Spec, stage: Stage) -> Iterator[Change]:
     if spec.plant.delay:
-        yield Change(lambda _: {"plant.delay": 0})
+        yield Change(lambda factor: {"plant.delay": int(factor * spec.plant.delay)}, 0.9 / spec.plant.delay)
     if spec.plant.time == "continuous":
         yield Change(partial(_scaled, spec, ["plant.dt"], 0.0), 0.1)
         if stage == Stage.CERTIFIED:
@@ -116,8 +116,9 @@ def _timing(spec: Spec, stage: Stage) -> Iterator[Change]:
 
 def _errors(spec: Spec) -> list[Change]:
     load = [Change(partial(_scaled, spec, ["disturbance.w_min", "disturbance.w_max"], 0.0), _SLIGHT)]
-    sensor = [Change(partial(_scaled, spec, ["sensor.x_error"], 0.0), _SLIGHT)]
-    return _with_all((load if spec.disturbance else []) + (sensor if np.any(spec.sensor.x_error) else []))
+    sensor = [key for key in ("sensor.x_error", "sensor.y_error") if np.any(_value(spec, key))]
+    finer = [Change(partial(_scaled, spec, [key], 0.0), _SLIGHT) for key in sensor]
+    return _with_all((load if spec.disturbance else []) + finer)
 
 
 def _setpoints(spec: Spec, frame: Frame) -> Iterator[Change]:

@@ -7,13 +7,14 @@ from typing import TypeVar
 import numpy as np
 
 from rmpcgen.errors import CheckError
+from rmpcgen.estimator import TooCoarseError, guarded_problems
 from rmpcgen.goal import stated_goal, trains_on_cost
 from rmpcgen.pipeline.changes import possible_changes
 from rmpcgen.pipeline.remedies import remedies
-from rmpcgen.pipeline.trial import RefusalError, Trial, run_trial, stabilise
+from rmpcgen.pipeline.trial import RefusalError, Stage, Trial, run_trial, stabilise
 from rmpcgen.problem import Limits, Problem
 from rmpcgen.problem.assemble import assemble
-from rmpcgen.problem.describe import assumptions, cramped, listed, lopsided, resolved_limits
+from rmpcgen.problem.describe import assumptions, cramped, estimate_notes, listed, lopsided, resolved_limits
 from rmpcgen.records import Array, Progress, silent
 from rmpcgen.spec import Spec, SpecLike, load_spec
 from rmpcgen.spec.names import require_usable
@@ -34,14 +35,29 @@ class Diagnosis:
     notes: list[str]
 
 
-def _or_remedies(spec: Spec, attempt: Callable[[Spec, Problem], Result], progress: Progress) -> Result:
-    problem = assemble(spec)
-    stated_goal(spec, problem.m)
+def _on_first_that_works(attempt: Callable[[Spec, Problem], Result], spec: Spec, plant: Problem) -> Result:
+    """A plant with outputs can give the guard more than one problem."""
+    refusals = []
     try:
-        return attempt(spec, problem)
+        for problem in guarded_problems(plant):
+            try:
+                return attempt(spec, problem)
+            except RefusalError as error:
+                refusals.append(error)
+    except TooCoarseError as error:
+        stabilise(plant)  # if that fails too, it is the cause
+        raise RefusalError(Stage.CERTIFIED, str(error)) from error
+    raise refusals[0]
+
+
+def _or_remedies(spec: Spec, attempt: Callable[[Spec, Problem], Result], progress: Progress) -> Result:
+    plant = assemble(spec)
+    stated_goal(spec, plant.m)
+    try:
+        return _on_first_that_works(attempt, spec, plant)
     except RefusalError as error:
-        changes = possible_changes(spec, problem.frame, error.stage)
-        advice = remedies(spec, changes, lambda other: attempt(other, assemble(other)), progress)
+        changes = possible_changes(spec, plant.frame, error.stage)
+        advice = remedies(spec, changes, lambda other: _on_first_that_works(attempt, other, assemble(other)), progress)
         raise CheckError(f"{error} {advice}") from error
 
 
@@ -100,7 +116,7 @@ def check(spec: SpecLike, *, jobs: int | None = None, progress: Progress = silen
     share, count, notes = (
         float(labels.solved.mean()),
         len(labels),
-        limit_notes(source.spec, problem, labels.solved.mean()),
+        limit_notes(source.spec, problem, labels.solved.mean()) + estimate_notes(problem),
     )
     if share < 0.5:
         cause = _binding(trial.teacher, labels.z[~labels.solved][: max(8, count // 10)], workers)
@@ -108,5 +124,5 @@ def check(spec: SpecLike, *, jobs: int | None = None, progress: Progress = silen
         notes.insert(0, f"Only {share:.0%} of the region is feasible.{wider} {cause}")
     low, high = (listed(frame.physical_z(end)[: frame.nx]) for end in (problem.region_min, problem.region_max))
     plant = f"States: {', '.join(frame.states)}. Inputs: {', '.join(frame.inputs)}. {problem.enclosure}"
-    limits = [str(limit) for limit in resolved_limits(problem)]
+    limits = [str(limit) for limit in resolved_limits(problem.plant)]
     return Diagnosis(source.spec.name, plant, f"{low} to {high}", limits, assumptions(problem), share, count, notes)

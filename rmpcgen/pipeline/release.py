@@ -66,7 +66,7 @@ def _with_closed_loops(
     report: Report, controller: Controller, host: Machine, progress: Progress
 ) -> tuple[Report, Simulation, Rehearsal]:
     """The report with its costs, step figures and gains, and the runs that they come from."""
-    problem, machines, scenario = controller.problem, with_linear_law(controller, host), standard_steps(host)
+    problem, machines, scenario = controller.problem.plant, with_linear_law(controller, host), standard_steps(host)
     stepped = rehearse(machines, scenario)
     simulation = standard_simulation(
         controller, machines, 0 if scenario.has_setpoints else stepped.legs[0].steps, progress

@@ -60,7 +60,7 @@ def _check_parameters(spec: Spec, values: Mapping[str, float]) -> list[str]:
 
 def _with_parameters(controller: Controller, values: Mapping[str, float]) -> Problem:
     """The controller's problem, with the vertices of the plants that have these values."""
-    problem, frame = controller.problem, controller.problem.frame
+    problem, frame = controller.problem.plant, controller.problem.frame
     shift, gain = frame.tracking.shift if frame.tracking else None, frame.loads.gain if frame.loads else None
     chosen = assemble(controller.source.spec, Choices(frame.scale, None, None, shift, gain), values)
     return replace(problem, A=chosen.A, B=chosen.B, D=chosen.D)
@@ -159,7 +159,7 @@ def read_scenario(
     parameters: Mapping[str, float],
 ) -> tuple[Scenario, list[str]]:
     """Also notes on what lies outside the spec's ranges."""
-    problem = controller.problem
+    problem = controller.problem.plant
     schedule, notes = _schedule(reference, times, problem.frame)
     if parameters:
         notes += _check_parameters(controller.source.spec, parameters)

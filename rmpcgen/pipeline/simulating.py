@@ -44,7 +44,7 @@ def standard_simulation(
     controller: Controller, machines: Mapping[str, Machine], steps: int, progress: Progress
 ) -> Simulation:
     """The report's returns to the operating point. They last for `steps`, or else the nominal settling time."""
-    problem, starts = controller.problem, unseen_starts(controller, machines[OURS])
+    problem, starts = controller.problem.plant, unseen_starts(controller, machines[OURS])
     scenario = Scenario(problem, starts, mixed_plants(problem, len(starts)))
     leg = Leg(None, 0, max(settling_steps(problem), min(steps, _LONGEST_IN_REPORT)))
     return simulate_all(machines, scenario, [leg], progress)
@@ -100,7 +100,7 @@ def simulate(
             raise InputError(f"out is {out}, which holds a controller: choose a folder for the simulation alone.")
     controller, host = machine_for(Path(folder))
     scenario, notes = read_scenario(controller, host, x0, steps, reference, times, parameters or {})
-    problem, machines = controller.problem, with_linear_law(controller, host)
+    problem, machines = controller.problem.plant, with_linear_law(controller, host)
     progress("Simulating", 0, 1)
     rehearsal = rehearse(machines, scenario)
     result = simulate_all(machines, scenario, rehearsal.legs, progress)

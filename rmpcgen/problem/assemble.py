@@ -13,6 +13,7 @@ from rmpcgen.problem.limits import Span, deviations, read_limits, scaled_limits
 from rmpcgen.problem.loads import estimated_loads
 from rmpcgen.problem.modes import typical_move
 from rmpcgen.problem.operating_point import about_rest, read_operating_point
+from rmpcgen.problem.outputs import read_outputs, state_error
 from rmpcgen.problem.record import EXTENT, Between, Choices, Frame, Limits, Problem
 from rmpcgen.problem.region import read_region, within_reach
 from rmpcgen.problem.setpoints import as_chosen, reach, read_tracking, with_drift
@@ -74,7 +75,7 @@ def _frame(
         inputs=names[n:],
         dt=spec.plant.dt,
         delay=spec.plant.delay,
-        remembers=bool(spec.plant.delay or weighs_change or np.isfinite([du.low, du.high]).any()),
+        remembers=bool(spec.plant.delay == 1 or weighs_change or np.isfinite([du.low, du.high]).any()),
         origin=origin,
         scale=scale,
         u_min=u.low,
@@ -96,13 +97,13 @@ def _with_finite_clip(frame: Frame, soft: bool) -> Frame:
     return replace(frame, u_min=np.maximum(frame.u_min, u0 - wide), u_max=np.minimum(frame.u_max, u0 + wide))
 
 
-def _augment(frame: Frame, AB: Array, memory: float) -> Array:
+def augment(frame: Frame, AB: Array, memory: float = 1) -> Array:
     """[A, B] on z. `memory` is 1 for the plant, which stores the move, and 0 for its remainder."""
     n, m = frame.nx, frame.nu
     if not frame.remembers:
         return AB
     result = np.zeros((*AB.shape[:-2], n + m, n + 2 * m))
-    start = n if frame.delay else n + m
+    start = n if frame.delay == 1 else n + m
     result[..., :n, :n], result[..., :n, start : start + m] = AB[..., :n], AB[..., n:]
     result[..., n:, n + m :] = memory * np.eye(m)
     return result
@@ -133,7 +134,7 @@ def _between(family: Family, frame: Frame, states: Limits, factors: Array, choic
     )
     counts, added = [len(each) for each in chosen], len(factors) - (family.corners.shape[2] - n - m)
     rows, remainder = np.vstack(chosen), np.repeat(remainders, counts, axis=0)
-    place = _augment(frame, np.eye(n + m)[:, None].repeat(n, axis=1), 0)[:, 0]  # where each column goes in (z, u)
+    place = augment(frame, np.eye(n + m)[:, None].repeat(n, axis=1), 0)[:, 0]  # where each column goes in (z, u)
     D = np.pad(rows[:, n + m :], ((0, 0), (added, 0))) * factors
     noise = remainder[:, n + m :] @ factors[added:]
     return Between(
@@ -183,9 +184,7 @@ def assemble(spec: Spec, choices: Choices | None = None, at: Mapping[str, float]
     Q, R, dR = _weights(spec, n, m)
     limits = read_limits(spec, stated, origin, n)
     region = read_region(spec, stated, origin, limits["x"])
-    sensor = arrays.vector("sensor.x_error", spec.sensor.x_error, n, "state")
-    if (sensor < 0).any():
-        raise InputError(f"sensor.x_error is {spec.sensor.x_error}: a bound on an error cannot be negative.")
+    sensor = state_error(spec.sensor, n)
 
     middle = family.sample(family.nominal())[:, : n + m]
     scale, move, settling = _scales(family, names, origin, region, limits["u"], Q, R + dR)
@@ -211,7 +210,7 @@ def assemble(spec: Spec, choices: Choices | None = None, at: Mapping[str, float]
         factors = np.concatenate([factors, np.abs(reach(tracking)).max(0) / columns[-1]])
     family = family.fixed(at or {}).scaled(x_scale, np.concatenate(columns))
     enclosure = enclose(family, choices.vertices if choices else None)
-    AB = _augment(frame, enclosure.vertices[:, :, : n + m], 1)
+    AB = augment(frame, enclosure.vertices[:, :, : n + m], 1)
     A, B = AB[:, :, :nz], AB[:, :, nz:]
     added = np.broadcast_to(E * w_size[: E.shape[1]] / x_scale[:, None], (len(A), *E.shape))
     D = np.pad(np.concatenate([added, enclosure.vertices[:, :, n + m :]], axis=2), ((0, 0), (0, nz - n), (0, 0)))
@@ -219,8 +218,9 @@ def assemble(spec: Spec, choices: Choices | None = None, at: Mapping[str, float]
 
     D, noise = D * factors, noise * factors[E.shape[1] :]
     frame = _with_finite_clip(replace(frame, tracking=tracking), "u" in spec.limits.soft)
-    remainder = _augment(frame, enclosure.remainder[:, : n + m], 0)
-    sensor = np.pad(sensor / x_scale, (0, nz - n))
+    remainder = augment(frame, enclosure.remainder[:, : n + m], 0)
+    outputs = read_outputs(spec.sensor, frame, middle[:, :n] * x_scale / x_scale[:, None])
+    sensor = np.zeros(nz) if outputs else np.pad(sensor / x_scale, (0, nz - n))
     moves, states = _scaled_limits(spec, frame, limits)
     inputs = np.array(deviations(limits["u"], frame))
     previous = np.minimum(np.abs(inputs).min(0), move)
@@ -228,7 +228,7 @@ def assemble(spec: Spec, choices: Choices | None = None, at: Mapping[str, float]
         frame=frame,
         A=A,
         B=B,
-        middle=_augment(frame, middle * scale / x_scale[:, None], 1),
+        middle=augment(frame, middle * scale / x_scale[:, None], 1),
         D=D,
         w_min=w_min / (w_size + (w_size == 0)),
         w_max=w_max / (w_size + (w_size == 0)),
@@ -247,6 +247,7 @@ def assemble(spec: Spec, choices: Choices | None = None, at: Mapping[str, float]
         region_max=(np.concatenate([region.high - x0, previous]) / scale)[:nz],
         enclosure=enclosure.method,
         vertices=enclosure.vertices if enclosure.chosen else None,
+        outputs=outputs,
     )
     if tracking and spec.tracking and spec.tracking.integral:
         loads = estimated_loads(problem, choices.load_gain if choices else None)

@@ -90,17 +90,64 @@ def _model(problem: Problem) -> str:
     )
 
 
+def _timing(frame: Frame) -> str:
+    late = {0: "is applied at once, with no delay", 1: "is applied one sample late"}
+    when = late.get(frame.delay, f"reaches the plant exactly {frame.delay} samples late")
+    return f"Each move {when}" + (f"; a sample is {frame.dt:g} s." if frame.dt else ".")
+
+
+def _sensors(problem: Problem) -> list[str]:
+    plant, frame, nx = problem.plant, problem.frame, problem.frame.nx
+    outputs, scale = plant.outputs, frame.scale[:nx]
+    error = outputs.error * outputs.scale if outputs else plant.sensor[:nx] * scale
+    if not outputs or outputs.is_state:
+        exact = "Every state is measured with no error."
+        return [f"States are measured to within {listed(error)}." if error.any() else exact]
+    low, high = (listed(end[:nx] * scale) for end in (plant.region_min, plant.region_max))
+    rest = "some setpoint's rest" if frame.tracking else "the operating point"
+    found = [
+        f"Only y is measured, to within {listed(error)}." if error.any() else "Only y is measured, with no error.",
+        f"At the first sample, the state lies from {low} to {high} about {rest}.",
+    ]
+    if problem.estimator:
+        within = listed(problem.estimator.observer.regained_within * scale, 3)
+        found.append(f"After a sample that is lost or unexplained, the state lies within {within} of x0.")
+    return found
+
+
+def estimate_notes(problem: Problem) -> list[str]:
+    """What the observer or the predictor costs."""
+    if not problem.estimator:
+        return []
+    observer, frame, notes = problem.estimator.observer, problem.frame, []
+    scale = frame.scale[: frame.nx]
+    if not problem.estimator.outputs.is_state:
+        error, samples = listed(observer.most_error * scale, 2), observer.starting_samples
+        notes.append(f"The status is STARTING for about {samples} samples. The estimate is then within {error}.")
+    if observer.tube:
+        ends = f"{listed(frame.u_min, 3)} to {listed(frame.u_max, 3)}"
+        notes.append(f"The guard moves a model, with inputs from {ends}. The rest holds the plant in a tube about it.")
+    elif frame.lag:
+        notes.append(f"The prediction over the dead time is within {listed(problem.sensor[: frame.nx] * scale, 2)}.")
+    own = resolved_limits(problem.plant)
+    ranges = [each for each in resolved_limits(problem) if each.name.startswith("range of")]
+    if added := [each for each in ranges if not any(np.allclose([each.low, each.high], [e.low, e.high]) for e in own)]:
+        kept = "; ".join(
+            f"{each.name.removeprefix('range of ')} from {each.low:.3g} to {each.high:.3g}" for each in added
+        )
+        notes.append(f"So that the error stays bounded, the guard keeps {kept}.")
+    return notes
+
+
 def assumptions(problem: Problem) -> list[str]:
-    frame, nx = problem.frame, problem.frame.nx
-    error = problem.sensor[:nx] * frame.scale[:nx]
+    plant = problem.plant
     return [
-        _model(problem),
+        _model(plant),
         "The plant is constant within each sample, and may change between any two.",
         "The disturbance w stays in its stated box, and is constant within each sample."
-        if len(problem.w_max) > problem.has_constant
+        if len(plant.w_max) > plant.has_constant
         else "There is no disturbance.",
-        ("Each move is applied one sample late" if frame.delay else "Each move is applied at once, with no delay")
-        + (f"; a sample is {frame.dt:g} s." if frame.dt else "."),
-        f"States are measured to within {listed(error)}." if error.any() else "Every state is measured with no error.",
-        *_setpoints(frame),
+        _timing(plant.frame),
+        *_sensors(problem),
+        *_setpoints(plant.frame),
     ]

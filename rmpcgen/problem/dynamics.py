@@ -113,7 +113,8 @@ def _limits(problem: Problem, restating: _Restating) -> Bounded:
     parts = [
         restating.bounded(moves, soft, moves.rows[soft], np.zeros((len(soft), width)), 0 * moves.rows[soft], 0.0 * soft)
     ]
-    at_samples = np.flatnonzero(states.soft | (between is None or between.jumps))
+    within_samples = between.limit if between and not between.jumps else np.zeros(0, int)
+    at_samples = np.setdiff1d(np.arange(len(states.names)), within_samples)
     rows = states.rows[at_samples]
     errors = np.abs(rows) @ problem.remainder, np.abs(rows) @ problem.noise
     parts += [

@@ -131,21 +131,31 @@ def _aim(frame: Frame, number: Arithmetic, unit: Array) -> Aim:
     )
 
 
+def rest_travel(frame: Frame) -> Array:
+    """How far the setpoints move the equilibrium's states and inputs from the operating point, in physical units."""
+    tracking = frame.tracking
+    return np.abs(tracking.shift) @ np.abs(reach(tracking)).max(0) if tracking else np.zeros(len(frame.origin))
+
+
+def fixed_point(frame: Frame) -> Arithmetic:
+    """The format that holds every sample up to its clamp, about every setpoint."""
+    largest = (np.abs(frame.origin) + 2 * rest_travel(frame)) / frame.scale + EXTENT + 2
+    if tracking := frame.tracking:
+        largest = np.append(largest, np.abs(tracking.r0) / setpoint_scale(tracking) + 2)
+    return Arithmetic(SIGNAL_BITS - int(np.ceil(np.log2(largest.max() + 1))))
+
+
 def make_interface(frame: Frame, fixed: bool = False) -> Interface:
     """It follows from the spec alone, so the integer scales never change with training."""
     nz, tracking = frame.nz, frame.tracking
     origin, scale = frame.on_z_and_u(frame.origin), frame.on_z_and_u(frame.scale)
     shift = frame.on_z_and_u(tracking.shift) if tracking else np.zeros((len(origin), 0))
     ends = np.array(reach(tracking)) if tracking else np.zeros((2, 0))
-    farthest = np.abs(ends).max(0)
     r0 = tracking.r0 if tracking else np.zeros(0)
-    held = np.abs(shift) @ farthest
-    box = (EXTENT + 2) * scale + held
+    box = (EXTENT + 2) * scale + frame.on_z_and_u(rest_travel(frame))
     arithmetic, unit, r_unit = FLOAT, np.ones_like(scale), np.ones_like(r0)
     if fixed:
-        unit, r_unit = scale, setpoint_scale(tracking) if tracking else r_unit
-        largest = max(((np.abs(origin) + box + held) / unit).max(), (np.abs(r0) / r_unit).max(initial=0) + 2)
-        arithmetic = Arithmetic(SIGNAL_BITS - int(np.ceil(np.log2(largest + 1))))
+        arithmetic, unit, r_unit = fixed_point(frame), scale, setpoint_scale(tracking) if tracking else r_unit
 
     def bound(value: Array, direction: int, units: Array = unit[nz:]) -> Array:
         return arithmetic.signal(FLOAT.signal(value, direction) / units, direction)

@@ -6,11 +6,13 @@ are a rest of the middle plant under d. The proposer aims at the one such rest w
 has no other. The prediction uses the input that was applied, so a limit winds nothing up.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy.linalg import solve_discrete_lyapunov
 
 from rmpcgen.problem.lqr import decays, resting_gain, settling_steps, some_vertices
-from rmpcgen.problem.record import Loads, Problem
+from rmpcgen.problem.record import Frame, Loads, Problem
 from rmpcgen.problem.setpoints import rest_changes, steady_pushes, true_rests
 from rmpcgen.records import Array
 
@@ -46,30 +48,37 @@ def calm_vertices(problem: Problem, K: Array) -> int:
     return sum(decays(each[:, : len(each)]) for each in loops)
 
 
-def _loop_cost(problem: Problem, K: Array, shift: Array, gain: float, g: int) -> float:
-    """The cost of a step in each load, and of the sensor's noise while that settles."""
-    n, nx, (following, y) = problem.n, problem.frame.nx, _loop(problem, K, shift, gain, g)
-    closed, noisy = following[:, : n + nx], following[:, n + nx :]
+def _loop_cost(problem: Problem, following: Array, y: Array, errors: Array, g: int) -> float:
+    """The cost of a step in each load, and of the sensors' noise while that settles."""
+    size = len(following)
+    closed, noisy = following[:, :size], following[:, size:]
     if not decays(closed):
         return np.inf
     stage = y.T @ problem.weights() @ y
-    to_go = solve_discrete_lyapunov(closed.T, stage[: n + nx, : n + nx], method="bilinear")
+    to_go = solve_discrete_lyapunov(closed.T, stage[:size, :size], method="bilinear")
     # With no load in the spec, a small one at the input is still to be taken up.
-    pushes = np.pad(np.hstack([steady_pushes(problem)[g], 1e-2 * problem.B[g]]), ((0, nx), (0, 0)))
-    starts = np.linalg.solve(np.eye(n + nx) - closed, pushes)
-    noise = np.diag(noisy.T @ to_go @ noisy + stage[n + nx :, n + nx :]) @ problem.sensor**2 / 3
+    pushes = np.pad(np.hstack([steady_pushes(problem)[g], 1e-2 * problem.B[g]]), ((0, size - problem.n), (0, 0)))
+    starts = np.linalg.solve(np.eye(size) - closed, pushes)
+    noise = np.diag(noisy.T @ to_go @ noisy + stage[size:, size:]) @ errors**2 / 3
     return float(np.trace(starts.T @ to_go @ starts) + 2 * settling_steps(problem) * noise)
 
 
-def _estimate_gain(problem: Problem, shift: Array) -> float:
-    K = resting_gain(problem)
+def best_gain(problem: Problem, loop: Callable[[float, int], tuple[Array, Array]], errors: Array) -> float:
+    """`loop` is like `_loop`, for a gain and a vertex. `errors` bounds the sensors' errors that it takes."""
 
-    def costs(gain: float) -> Array:
-        return np.array([_loop_cost(problem, K, shift, gain, g) for g in some_vertices(problem)])
+    def cost(gain: float, g: int) -> float:
+        quicker = loop(_GAIN_MARGIN * gain, g)[0]
+        return _loop_cost(problem, *loop(gain, g), errors, g) if decays(quicker[:, : len(quicker)]) else np.inf
 
-    found = np.array([np.where(np.isfinite(costs(_GAIN_MARGIN * gain)), costs(gain), np.inf) for gain in _GAINS])
+    found = np.array([[cost(gain, g) for g in some_vertices(problem)] for gain in _GAINS])
     stable = np.isfinite(found)
     return float(_GAINS[np.lexsort((np.where(stable, found, 0).sum(1), -stable.sum(1)))[0]])
+
+
+def scaled_loads(frame: Frame, shift: Array, needed: Array, at_input: Array, gain: float) -> Loads:
+    """The estimate may be twice what any plant needs at rest, plus a load at the input that the spec does not know of."""
+    most, x_scale = np.minimum(2 * needed + np.abs(at_input).sum(1) + 1e-6, _MOST_LOAD), frame.scale[: frame.nx]
+    return Loads(shift=shift * frame.scale[:, None] / x_scale, most=most * x_scale, gain=gain)
 
 
 def estimated_loads(problem: Problem, gain: float | None) -> Loads:
@@ -81,12 +90,8 @@ def estimated_loads(problem: Problem, gain: float | None) -> Loads:
     rates = np.hstack([middle[:, :nx] - np.eye(nx), middle[:, n:] + (middle[:, nx:n] if frame.remembers else 0)])
     C = frame.tracking.C * frame.scale[:nx]
     shift = rest_changes(rates, C, np.ones(nx + problem.m), -np.eye(nx + frame.nr, nx))[0]
-    # Twice what any plant needs at rest, and room for a load at the input that the spec does not know of.
+    if not gain:
+        K, on_z = resting_gain(problem), frame.on_z_and_u(shift)
+        gain = best_gain(problem, lambda each, g: _loop(problem, K, on_z, each, g), problem.sensor)
     rests = true_rests(problem)
-    needed = np.abs(rests[..., :nx] - rests @ middle.T).max((0, 1))
-    most = np.minimum(2 * needed + np.abs(rates[:, nx:]).sum(1) + 1e-6, _MOST_LOAD)
-    return Loads(
-        shift=shift * frame.scale[:, None] / frame.scale[:nx],
-        most=most * frame.scale[:nx],
-        gain=gain or _estimate_gain(problem, frame.on_z_and_u(shift)),
-    )
+    return scaled_loads(frame, shift, np.abs(rests[..., :nx] - rests @ middle.T).max((0, 1)), rates[:, nx:], gain)

@@ -10,6 +10,7 @@ from rmpcgen.problem.record import Problem
 from rmpcgen.records import Array
 
 _EFFORTS = 1, 3, 10, 30, 100, 1e3, 1e4, 0.3, 0.1, 0.01  # times the spec's weights on the input
+_EVEN = 0.1  # of the weight in a set's size, that all states share alike
 _MOST_VERTICES = 16  # on which a gain is judged
 
 
@@ -80,6 +81,15 @@ def nominal_rate(problem: Problem) -> float:
 def settling_steps(problem: Problem) -> int:
     """A length of run in which most of the cost is incurred."""
     return int(np.clip(5 / (1 - nominal_rate(problem)), 30, 300))
+
+
+def weighed_size(problem: Problem, extent: Array) -> float:
+    """The root mean square of a set's scaled extents. Mostly they count as the cost and the setpoints weigh them."""
+    frame, weights = problem.frame, np.diag(problem.Q) / np.trace(problem.Q)
+    if frame.tracking:
+        tracked = np.pad((frame.tracking.C * frame.scale[: frame.nx]) ** 2, ((0, 0), (0, problem.n - frame.nx)))
+        weights = (weights + (tracked / tracked.sum(1, keepdims=True)).mean(0)) / 2
+    return float(np.sqrt(((1 - _EVEN) * weights + _EVEN / problem.n) @ extent[: problem.n] ** 2))
 
 
 def unobserved(A: Array, Q: Array) -> Array:

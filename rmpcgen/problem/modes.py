@@ -11,13 +11,17 @@ _DECAYS = 1 - 1e-9  # a mode decays if its eigenvalue's magnitude is under this
 _TAKES_PART = 0.05  # of a mode's largest entry: a state with less is not named
 
 
-def _unseen_mode(A: Array, Q: Array) -> Array | None:
+def unseen_mode(A: Array, Q: Array) -> Array | None:
     """The magnitudes of an eigenvector of A that does not decay and never costs anything under Q."""
     basis = unobserved(A[None], Q)
     values, vectors = np.linalg.eig(basis.T @ A @ basis)
     if np.abs(values).max(initial=0) < _DECAYS:
         return None
     return np.asarray(np.abs(basis @ vectors[:, np.abs(values).argmax()]))
+
+
+def named_states(mode: Array, states: tuple[str, ...]) -> str:
+    return ", ".join(name for name, part in zip(states, mode, strict=True) if part > _TAKES_PART * mode.max())
 
 
 def _require_stabilisable(A: Array, B: Array, states: tuple[str, ...]) -> None:
@@ -29,7 +33,7 @@ def _require_stabilisable(A: Array, B: Array, states: tuple[str, ...]) -> None:
         lasting = values[np.abs(values) >= min(1 - 1e-6, np.abs(values).max())]
         pencils = [np.linalg.svd(np.hstack([A - value * np.eye(len(A)), B])) for value in lasting]
         mode = np.abs(min(pencils, key=lambda pencil: pencil.S[-1]).U[:, -1])
-        named = ", ".join(name for name, part in zip(states, mode, strict=True) if part > _TAKES_PART * mode.max())
+        named = named_states(mode, states)
         raise CheckError(
             f"The plant is not stabilisable: a mode in {named} does not decay by itself, and plant.B cannot move it."
         ) from error
@@ -38,7 +42,7 @@ def _require_stabilisable(A: Array, B: Array, states: tuple[str, ...]) -> None:
 def _require_detectable(A: Array, Q: Array, states: tuple[str, ...]) -> None:
     """Weigh the largest state of each unseen mode until none is left. So the weights that are asked for suffice."""
     wanted: list[int] = []
-    while (mode := _unseen_mode(A, Q)) is not None and len(wanted) < len(A):
+    while (mode := unseen_mode(A, Q)) is not None and len(wanted) < len(A):
         wanted.append(int(mode.argmax()))
         Q = Q + np.trace(Q) * np.diag(np.arange(len(A)) == wanted[-1])
     if wanted:

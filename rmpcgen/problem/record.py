@@ -1,15 +1,16 @@
 """The one problem that every later stage works on.
 
-Its state z is the scaled deviation of the measured state from the applied setpoint's equilibrium. With a delay, a rate
-limit or a weight on the change of input, the previous input follows it. Its input u is a scaled deviation too.
-Scales are powers of two.
+Its state z is the scaled deviation of the plant's state from the applied setpoint's equilibrium. With one sample of
+delay, a rate limit or a weight on the change of input, the previous input follows it. Its input u is a scaled deviation
+too. Scales are powers of two.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import block_diag
 
+from rmpcgen.problem.observer import Observer, ObserverChoices
 from rmpcgen.records import Array
 
 EXTENT = 250.0  # no certified state or input has a scaled entry beyond this
@@ -87,6 +88,11 @@ class Frame:
         return self.nx + self.remembers * self.nu
 
     @property
+    def lag(self) -> int:
+        """The dead time that is predicted over. One sample of delay is part of z instead."""
+        return self.delay if self.delay > 1 else 0
+
+    @property
     def nr(self) -> int:
         return len(self.tracking.r0) if self.tracking else 0
 
@@ -132,6 +138,21 @@ class Frame:
 
 
 @dataclass(frozen=True)
+class Outputs:
+    """A sample is  origin + scale (C x + e),  for the scaled x about the operating point and |e| <= error."""
+
+    names: tuple[str, ...]
+    C: Array
+    origin: Array
+    scale: Array
+    error: Array
+    is_state: bool  # the whole state is measured, and only a dead time calls for an estimate
+
+    def of(self, x: Array) -> Array:
+        return np.asarray(self.origin + x @ self.C.T * self.scale)
+
+
+@dataclass(frozen=True)
 class Between:
     """At any time within a sample, row `limit[i]` of the state limits has the value  AB_i (z, u) + D_i w + e,  for a
     blend of that limit's rows i, with w and e as in `Problem`.
@@ -159,12 +180,25 @@ class Choices:
     shift: Array | None  # as in `Tracking`; None without setpoints
     load_gain: float | None  # as `Loads.gain`; None where it is still to be chosen
     headroom: Array | None = None  # as in `Tracking`; None for zero
+    observer: ObserverChoices | None = None
+
+
+@dataclass(frozen=True)
+class Estimator:
+    """What stands between a plant with `outputs` and the guard. docs/estimate.md has its proof."""
+
+    plant: "Problem"
+    outputs: Outputs
+    observer: Observer
 
 
 @dataclass(frozen=True)
 class Problem:
     """From a true state z the next one is  A_g z + B_g u + D_g w + e,  for a blend g of the vertices, |w| <= 1,
     and |e| <= remainder @ |(z, u)| + noise.  Each is measured with an error of at most `sensor`.
+
+    A problem with `outputs` is a plant that no guard can serve as it is. `rmpcgen.estimator` derives the guard's
+    problem from it, which has an `estimator`.
     """
 
     frame: Frame
@@ -193,6 +227,22 @@ class Problem:
     vertices: (
         Array | None
     )  # the scaled [A, B, Ec, drift] that were chosen to enclose the plants; None for the spec's own
+    outputs: Outputs | None = None
+    estimator: Estimator | None = None
+    vouches_after_kicks: bool = True  # whether a gain must keep the limits from any sample that is not ruled out
+
+    @property
+    def plant(self) -> "Problem":
+        """The true plant, with the spec's own limits."""
+        return self.estimator.plant if self.estimator else self
+
+    @property
+    def ny(self) -> int:
+        return len(self.plant.outputs.names) if self.plant.outputs else self.frame.nx
+
+    def with_exact_sensors(self) -> "Problem":
+        outputs = replace(self.outputs, error=0 * self.outputs.error) if self.outputs else None
+        return replace(self, sensor=0 * self.sensor, outputs=outputs)
 
     @property
     def n(self) -> int:

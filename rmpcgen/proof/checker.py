@@ -6,11 +6,11 @@ import numpy as np
 from scipy.spatial import QhullError
 
 from rmpcgen.certificate import Guard
+from rmpcgen.intervals import exact
 from rmpcgen.problem import Problem
 from rmpcgen.problem.record import EXTENT
 from rmpcgen.problem.setpoints import setpoint_scale
 from rmpcgen.proof.conditions import FLOAT_ROUNDING, Conditions
-from rmpcgen.proof.intervals import exact
 from rmpcgen.proof.support import Body
 
 Finding = tuple[str, bool]
@@ -177,6 +177,7 @@ def _findings(problem: Problem, guard: Guard) -> Iterator[Finding]:
         and bool(guard.governor) == bool(problem.frame.nr)
     )
     yield "every table has its full size", sized
+    yield "the guard is given the state that it is proved for", not problem.outputs
     if not sized:
         return
     yield "every constant is exact in the emitted format", _is_exact(guard)
@@ -195,17 +196,20 @@ def _findings(problem: Problem, guard: Guard) -> Iterator[Finding]:
     yield "a settled state has regained its setpoint", bool(1.5 * settled < guard.far[0])
     for k, (body, each) in enumerate(zip(bodies, sets, strict=True)):
         core, j = Body(each.exact.core, check.plant.setpoints), each.successor
-        step = guard.governor.step if guard.governor and k < guard.terminal else np.zeros(problem.frame.nr)
+        is_last = 0 <= j < guard.hard and sets[j].successor == j
+        ends = is_last and (j == k or k < guard.terminal)
+        step = guard.governor.step if guard.governor and ends else np.zeros(problem.frame.nr)
         yield f"(a) the thresholds of set {k} allow for the errors of a sample", check.thresholds_hold(body, each)
         yield f"(b) set {k} contracts under its gain", check.is_invariant(body, each)
         # An ellipsoid's bound holds for the unclipped gain, so its core may only be a smaller ellipsoid.
-        unclipped = not core.is_ellipsoid or (body.is_ellipsoid and body.measures_over(core).at_most(each.keep))
+        tested = each.keep if problem.vouches_after_kicks else body.bound
+        unclipped = not core.is_ellipsoid or (body.is_ellipsoid and body.measures_over(core).at_most(tested))
         yield f"(b) the core of set {k} is invariant", unclipped and check.is_invariant(core, each)
         yield f"(c) the gain of set {k} keeps the limits", check.gain_keeps_limits(body, each)
-        earlier = j == k if k < guard.terminal else 0 <= j < k
+        leads_on = ends or (k >= guard.terminal and 0 <= j < k)
         yield (
             f"(d) the core of set {k} is known to lie in set {j}",
-            earlier and check.hands_over(core, bodies[j], sets[j], step),
+            leads_on and check.hands_over(core, bodies[j], sets[j], step),
         )
         yield f"(e) the margin on a move into set {k} covers every error", check.next_holds(body, each)
 

@@ -5,11 +5,11 @@ import itertools
 import numpy as np
 
 from rmpcgen.certificate import EmittedSet, Guard
+from rmpcgen.intervals import Interval, exact, joined
 from rmpcgen.problem import Problem
 from rmpcgen.problem.dynamics import dynamics_of
 from rmpcgen.problem.record import EXTENT
 from rmpcgen.problem.setpoints import setpoint_scale
-from rmpcgen.proof.intervals import Interval, exact, joined
 from rmpcgen.proof.support import Body, operator_norm
 from rmpcgen.records import Array
 
@@ -22,6 +22,7 @@ class Conditions:
         self.plant = plant = dynamics_of(problem)
         self.guard, self.n, self.d, self.m = guard, plant.n, plant.d, plant.m
         self.unit, self.rounding = io.arithmetic.unit, 0 if io.arithmetic.fixed else FLOAT_ROUNDING
+        self.vouches_after_kicks = problem.vouches_after_kicks
         self.sensor = np.diag(plant.sensor)[:, plant.sensor > 0]
         # Scales are powers of two, so dividing by them is exact.
         origin, scale = frame.on_z_and_u(frame.origin), frame.on_z_and_u(frame.scale)
@@ -156,14 +157,18 @@ class Conditions:
         return body.holds_rest() and self.image(body, each).at_most(body.bound)
 
     def gain_keeps_limits(self, body: Body, each: EmittedSet) -> bool:
-        """(c), from any sample that is not ruled out."""
+        """(c), from any sample that is not ruled out. Behind an estimator, from any true state in the set."""
         limits, n, d, F = self.plant.limits, self.n, self.d, each.exact.F
         sampled = body.within((self.sample_test_error(body, each.rows) + each.keep).upper)
         move_error, reach = self.move_error(sampled, each)
         error = joined(self.sample_error(2 * reach.upper) + self.plant.sensor, np.zeros(d - n), move_error)
+        # The error lies between the tested point and the true state, or else between that point and what the gain reads.
+        tested, off_state, off_gain = sampled, error[:n], exact(np.zeros(n))
+        if not self.vouches_after_kicks:
+            tested, off_state, off_gain = body, off_gain, off_state
         pushed = (
             exact(np.abs(limits.D)).sum()
-            + np.abs(limits.rows) @ error
+            + np.abs(limits.rows) @ joined(off_state, error[n:])
             + limits.remainder @ (reach + error)
             + limits.noise
         )
@@ -171,13 +176,13 @@ class Conditions:
         holds = reach.at_most(EXTENT)
         for rows, bound in ((limits.rows, limits.high), (-limits.rows, -limits.low)):
             some = promised & np.isfinite(bound)
-            holds &= (self.under_gain(sampled, F, exact(rows[some]), reach, exact(np.zeros(n))) + pushed[some]).at_most(
+            holds &= (self.under_gain(tested, F, exact(rows[some]), reach, off_gain) + pushed[some]).at_most(
                 bound[some]
             )
         if body.is_ellipsoid:  # its gain must never be clipped
             gain, (lower, upper) = joined(F, np.zeros((self.m, d + 1 - n))), self.clips
             for excess in [*(low - gain for low in lower), *(gain - high for high in upper)]:
-                holds &= (sampled.support(excess[:, :d]) + excess[:, d] + move_error).at_most(0)
+                holds &= (tested.support(excess[:, :d]) + excess[:, d] + move_error + np.abs(F) @ off_gain).at_most(0)
         return holds
 
     def hands_over(self, core: Body, holder: Body, emitted: EmittedSet, step: Array) -> bool:

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import linprog, nnls
 
 from rmpcgen.certificate.shapes import GROUP, Ellipsoid, Polytope, Shape, sign_patterns
-from rmpcgen.proof.intervals import Interval, exact, joined
+from rmpcgen.intervals import Interval, exact, joined
 from rmpcgen.records import Array
 
 _BOX = 1e4  # a polytope is first shown to lie strictly inside this

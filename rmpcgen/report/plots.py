@@ -94,7 +94,9 @@ def region_plot(machine: Machine, certified: Certified) -> bytes:
     with subplots(len(state_pairs(problem)), image, 3.4 if problem.n > 1 else 1.6) as (figure, panels):
         for axes, (i, j) in zip(panels, state_pairs(problem), strict=True):
             z, xs, ys = _plane(problem, axes, (i, j), *view)
-            zone = Compiled(machine, z)(z)[1].clip(Answer.FALLBACK, Answer.OUTSIDE).reshape(_GRID, _GRID)
+            zone = (
+                Compiled(machine, z, knows_start=True)(z)[1].clip(Answer.FALLBACK, Answer.OUTSIDE).reshape(_GRID, _GRID)
+            )
             axes.pcolormesh(xs, ys, zone, cmap=ListedColormap(list(_ZONES.values())), vmin=0.5, vmax=3.5)
             for level in table.levels(z).T.reshape(-1, _GRID, _GRID):
                 if level.min() < 1 < level.max():
@@ -102,7 +104,7 @@ def region_plot(machine: Machine, certified: Certified) -> bytes:
             axes.add_patch(
                 Rectangle((low[i], low[j]), high[i] - low[i], high[j] - low[j], fill=False, color=BLUE, ls="--")
             )
-            _draw_limits(problem, axes, (i, j), xs, ys)
+            _draw_limits(problem.plant, axes, (i, j), xs, ys)
             axes.get_yaxis().set_visible(i != j)
         handles = [Patch(facecolor=colour, edgecolor=GREY, label=label) for label, colour in _ZONES.items()]
         lines = [

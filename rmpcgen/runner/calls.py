@@ -19,9 +19,10 @@ class Op(IntEnum):
     GUARD = 4
     SET_INPUT = 5
     SET_REFERENCE = 6
-    NET_Q = 7
-    STEP_Q = 8
-    TABLE = 9  # and up: the checksum of each table
+    ESTIMATE = 7  # x gets the state, and then its error
+    NET_Q = 8
+    STEP_Q = 9
+    TABLE = 10  # and up: the checksum of each table
 
 
 class Answer(IntEnum):
@@ -32,16 +33,18 @@ class Answer(IntEnum):
     SOFTENED = 2
     OUTSIDE = 3
     BAD_INPUT = 4
+    STARTING = 5
 
 
 def layout(code: Code) -> np.dtype[Any]:
     frame, kinds = code.problem.frame, {"int32_t": "<i4", "float": "<f4"}
-    state = [
-        (each.name, kinds[each.ctype], (each.count,) if each.count else ()) for each in state_fields(frame, code.fixed)
-    ]
+    state = [(each.name, kinds[each.ctype], (each.count,) if each.count else ()) for each in state_fields(code)]
     if code.foreign:
         state = [("opaque", "u1", (code.state_bytes,))]
-    values = [("x", "<f4", (frame.net_inputs,)), ("u", "<f4", (frame.nu,))]
+    values = [
+        ("x", "<f4", (max(frame.net_inputs, 2 * frame.nx * bool(code.problem.estimator)),)),
+        ("u", "<f4", (frame.nu,)),
+    ]
     return np.dtype([("code", "<u4"), ("ticks", "<u4"), ("state", state), *values])
 
 

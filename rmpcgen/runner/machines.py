@@ -50,7 +50,9 @@ class _Compiled(Machine):
         self.source = f'-DHARNESS_SOURCE="emitted/{code.name}.{suffixes[0]}"'
 
     def harness(self, template: str, on_board: bool = False) -> Path:
-        values = context(self.code) | {"Op": Op, "call_bytes": layout(self.code).itemsize, "on_board": on_board}
+        call = layout(self.code)
+        sizes = {"call_bytes": call.itemsize, "call_values": call["x"].shape[0]}
+        values = context(self.code) | sizes | {"Op": Op, "on_board": on_board}
         if self.code.foreign:
             values["tables"] = []
         (self.scratch / template).write_bytes(render(f"harness/{template}", **values))
@@ -138,7 +140,7 @@ class Cuda(_Compiled):
         self._launch(self.library.harness_nets, z, u)
         done["u"][nets], done["code"][nets] = u, 0
         state = calls["state"][steps].copy()
-        x = calls["x"][steps, : self.code.problem.frame.nx].copy()
+        x = calls["x"][steps, : self.code.problem.ny].copy()
         u = calls["u"][steps].copy()
         status = np.zeros(len(x), np.int32)
         self._launch(self.library.harness_steps, state, x, u, status)

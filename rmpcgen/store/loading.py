@@ -15,13 +15,14 @@ from rmpcgen.certificate.guard import make_guard
 from rmpcgen.certificate.margins import Margins
 from rmpcgen.dataset import Layout
 from rmpcgen.errors import CheckError, InputError
+from rmpcgen.estimator import restored_problem
 from rmpcgen.goal import Goal, stated_goal
 from rmpcgen.network import Anchor, Dense, Gain, Linear, Network, Operation, Polar, Window
 from rmpcgen.network.integer import Front, IntegerLayer, IntegerNetwork
 from rmpcgen.network.quantise import Yardstick
 from rmpcgen.problem import Choices, Problem
-from rmpcgen.problem.assemble import assemble
 from rmpcgen.problem.interface import make_interface
+from rmpcgen.problem.observer import ObserverChoices
 from rmpcgen.records import Array
 from rmpcgen.spec import Spec, parse_spec, read_text
 from rmpcgen.store import schema
@@ -44,16 +45,30 @@ def _shaped(what: str, values: Any, *shape: int, dtype: type = float) -> Array:
     return array
 
 
+def _observer(stored: schema.Observer) -> ObserverChoices:
+    (n, outputs), width = np.shape(stored.gain), len(stored.range[0])
+    count = len(stored.decay) - n
+    return ObserverChoices(
+        gain=np.array(stored.gain),
+        first_gain=_shaped("observer.first_gain", stored.first_gain, n, outputs),
+        directions=_shaped("observer.directions", stored.directions, n, count),
+        decay=np.array(stored.decay),
+        range=_shaped("observer.range", stored.range, 2, width),
+        tube_gain=None if stored.tube_gain is None else np.array(stored.tube_gain),
+    )
+
+
 def _problem(document: schema.Document, spec: Spec) -> Problem:
     scale, setpoints = np.array(document.scale), document.setpoints
     if (np.frexp(scale)[0] != 0.5).any():
         raise ValueError("a scale is no power of two")
     vertices = None if document.vertices is None else np.array(document.vertices)
     between = None if document.between_samples is None else tuple(map(np.array, document.between_samples))
+    observer = _observer(document.observer) if document.observer else None
     if not setpoints:
-        return assemble(spec, Choices(scale, vertices, between, None, None))
+        return restored_problem(spec, Choices(scale, vertices, between, None, None, None, observer))
     rest, headroom = np.array(setpoints.rest), np.array(setpoints.headroom)
-    return assemble(spec, Choices(scale, vertices, between, rest, setpoints.load_gain, headroom))
+    return restored_problem(spec, Choices(scale, vertices, between, rest, setpoints.load_gain, headroom, observer))
 
 
 def _shape(stored: schema.Shape, margins: Margins) -> Shape:

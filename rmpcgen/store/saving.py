@@ -9,6 +9,7 @@ from pydantic import TypeAdapter
 from rmpcgen.certificate import Guard, Shape, Table
 from rmpcgen.network import Linear, Network
 from rmpcgen.network.integer import IntegerNetwork
+from rmpcgen.problem import Problem
 from rmpcgen.records import Array
 from rmpcgen.store import schema
 from rmpcgen.store.record import Controller, Export
@@ -129,8 +130,17 @@ def _export(export: Export) -> schema.Export:
     )
 
 
+def _observer(problem: Problem) -> schema.Observer | None:
+    if not problem.estimator:
+        return None
+    chosen = vars(problem.estimator.observer.chosen)
+    return schema.Observer.model_validate(
+        {key: None if each is None else each.tolist() for key, each in chosen.items()}
+    )
+
+
 def dump(controller: Controller, export: Export | None) -> bytes:
-    problem, setpoints = controller.problem, None
+    problem, plant, setpoints = controller.problem, controller.problem.plant, None
     if tracking := problem.frame.tracking:
         gain = tracking.loads.gain if tracking.loads else None
         setpoints = schema.Setpoints(rest=tracking.shift.tolist(), headroom=tracking.headroom.tolist(), load_gain=gain)
@@ -139,8 +149,9 @@ def dump(controller: Controller, export: Export | None) -> bytes:
         spec=controller.source.text,
         scale=problem.frame.scale.tolist(),
         setpoints=setpoints,
-        vertices=None if problem.vertices is None else np.asarray(problem.vertices).tolist(),
-        between_samples=[each.tolist() for each in problem.between.chosen] if problem.between else None,
+        vertices=None if plant.vertices is None else np.asarray(plant.vertices).tolist(),
+        between_samples=[each.tolist() for each in plant.between.chosen] if plant.between else None,
+        observer=_observer(problem),
         sets=_sets(controller.table),
         network=_network(controller.network),
         linear=_linear(controller.network.linear),

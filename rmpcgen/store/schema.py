@@ -24,6 +24,17 @@ class Setpoints(Part):
     load_gain: Annotated[float, Field(gt=0, le=1)] | None  # None with no load estimate, or where it is to be chosen
 
 
+class Observer(Part):
+    """All scaled. The error bound and any tube are derived from these anew."""
+
+    gain: Matrix
+    first_gain: Matrix
+    directions: Matrix  # columns along which the plants' distance from the model is bounded
+    decay: list[Annotated[float, Field(gt=0, lt=1)]]  # of the bound: for each direction, and then for each state
+    range: Matrix  # the least states and inputs of a certified run, and the greatest
+    tube_gain: Matrix | None
+
+
 class Shape(Part):
     """An ellipsoid is |rows z| <= bound[0], and a polytope rows (z, v) <= bound."""
 
@@ -166,6 +177,7 @@ class Document(Part):
     setpoints: Setpoints | None
     vertices: list[Matrix] | None
     between_samples: list[Matrix] | None
+    observer: Observer | None = None
     sets: Annotated[list[InvariantSet], Field(min_length=1)]
     network: Network | None
     linear: Linear | None  # what is added to the network's move, or stands in its place

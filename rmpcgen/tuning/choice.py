@@ -48,13 +48,18 @@ def _form(guarded: Guarded, course: Course, recipe: str) -> Form:
 
 
 def tune(
-    machine: Machine, course: Course, wanted: schema.Network, fits: Callable[[Learned], bool], seed: int
+    machine: Machine,
+    problem: Problem,
+    course: Course,
+    wanted: schema.Network,
+    fits: Callable[[Learned], bool],
+    seed: int,
 ) -> Learned:
-    """`machine` runs the guard alone. `fits` tells whether a controller stays inside the budget."""
-    effort, n = course.settings.effort, machine.code.problem.n
+    """`machine` runs the guard of `problem` alone. `fits` tells whether a controller stays inside the budget."""
+    effort, n = course.settings.effort, problem.n
     with repeatable(seed):
         course.progress("Tuning the linear law", 0, 1)
-        guarded = Guarded(machine, course.device, seed)
+        guarded = Guarded(machine, problem, course.device, seed)
         linear = best_linear_law(guarded, effort)
         alone = Learned(Network(linear=linear, aims_at_goal=True), linear_law=linear)
         if wanted.hidden == []:

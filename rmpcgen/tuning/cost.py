@@ -4,7 +4,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rmpcgen.problem.loads import calm_vertices
 from rmpcgen.problem.lqr import settling_steps
 from rmpcgen.records import Progress, silent
 from rmpcgen.teacher import Labels
@@ -77,11 +76,11 @@ def train_on_cost(
     guarded: Guarded, form: Form, hidden: list[int], labels: Labels, effort: float, rival: float, progress: Progress
 ) -> Core:
     """It stops halfway unless it has by then a lower score than the `rival`'s."""
-    problem, loss, start = guarded.problem, _Loss(guarded, form), form.start(hidden)
+    loss, start = _Loss(guarded, form), form.start(hidden)
 
     def calm(core: Core) -> int:
         linear = form.network(core).linear
-        return calm_vertices(problem, linear.gain) if linear else 0
+        return guarded.calm_vertices(linear.gain) if linear else 0
 
     def score(core: Core) -> float:
         return guarded.score(form.proposer(core)) if calm(core) >= calm(start) else np.inf

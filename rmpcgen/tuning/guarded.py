@@ -1,11 +1,14 @@
 """The job behind the compiled guard, which is where a proposer is judged."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from rmpcgen.estimator.loop import calm_vertices, felt_noise
+from rmpcgen.problem import Problem
 from rmpcgen.problem.lqr import settling_steps
 from rmpcgen.records import Array
 from rmpcgen.runner.calls import Answer, Machine
@@ -22,10 +25,14 @@ _OVERRIDE_PRICE, _OVERRIDE_PRICE_WITH_SETPOINTS = 3.0, 0.02
 
 
 class Guarded:
-    """`machine` runs the guard, and its own proposer is never called. `cases` are those whose start it certifies."""
+    """`machine` runs the guard of `whole` alone. `cases` are those whose start it certifies.
 
-    def __init__(self, machine: Machine, device: str, seed: int) -> None:
-        self.machine, self.problem = machine, machine.code.problem
+    Any estimator is left out of the runs. The state is instead measured with the noise that its estimate has.
+    """
+
+    def __init__(self, machine: Machine, whole: Problem, device: str, seed: int) -> None:
+        self.machine, self.problem = machine, replace(machine.code.problem, sensor=felt_noise(whole))
+        self.calm_vertices = partial(calm_vertices, whole)
         self.job, self.rng = Job(self.problem, machine.code.guard, device), np.random.default_rng([seed, 6])
         self.steps = min(_LONGEST, 3 * settling_steps(self.problem))
         self.override_price = _OVERRIDE_PRICE_WITH_SETPOINTS if self.problem.frame.tracking else _OVERRIDE_PRICE

@@ -5,7 +5,6 @@ import torch
 from torch import Tensor
 
 from rmpcgen.network import Linear
-from rmpcgen.problem.loads import calm_vertices
 from rmpcgen.problem.lqr import middle_gains, resting_gain
 from rmpcgen.records import Array
 from rmpcgen.training.linear import linear_law
@@ -31,10 +30,10 @@ def first_gain(guarded: Guarded) -> Array:
 def best_linear_law(guarded: Guarded, effort: float) -> Linear:
     """A gain that is best near rest may overshoot from afar. So LQRs are compared, and the winner is then varied."""
     job, problem, best, cases = guarded.job, guarded.problem, first_gain(guarded), guarded.judged[:_CASES]
-    bound, calm = job.tensor(linear_law(problem, best).bound), calm_vertices(problem, best)
+    bound, calm = job.tensor(linear_law(problem, best).bound), guarded.calm_vertices(best)
 
     def winner(rivals: list[Array]) -> Array:
-        gains = [best, *(each for each in rivals if calm_vertices(problem, each) >= calm)]
+        gains = [best, *(each for each in rivals if guarded.calm_vertices(each) >= calm)]
         law = clipped(job.tensor(np.array(gains)).repeat_interleave(len(cases), 0), bound)
         repeated = cases[torch.arange(len(cases)).repeat(len(gains))]
         scores = torch.add(*guarded.scores(law, repeated)).view(len(gains), -1).mean(1)

@@ -3,13 +3,14 @@
 import numpy as np
 
 from rmpcgen.emit.source import tables
+from rmpcgen.emit.tables import output_quantum
 from rmpcgen.network.integer import counts, quantum
 from rmpcgen.problem.describe import listed
 from rmpcgen.records import Array
 from rmpcgen.runner.calls import Machine, Op, make_calls
 from rmpcgen.runner.machines import Board, Native
 from rmpcgen.verification.coverage import Coverage, cover
-from rmpcgen.verification.loop import Compiled, close_loop, mixed_plants
+from rmpcgen.verification.loop import Compiled, close_loop, mixed_plants, sampled
 from rmpcgen.verification.network import check_network
 from rmpcgen.verification.rules import broken_rules
 from rmpcgen.verification.safety import attack, check_wild_inputs
@@ -51,12 +52,13 @@ def recorded_calls(host: Machine, count: int, rng: np.random.Generator) -> tuple
     logs = []
     for z, propose in ((starts, None), (on_edge(problem, table, starts) * rng.uniform(0.9, 1.02, (runs, 1)), unruly)):
         z[: runs // 6] *= 10 ** rng.uniform(-6, 0, (runs // 6, 1))
-        policy = Compiled(host, z, propose)
+        policy = Compiled(host, z, propose, knows_start=bool(propose))
         if tracking := frame.tracking:
             policy.set_reference(
                 tracking.r_min + (tracking.r_max - tracking.r_min) * rng.uniform(-0.1, 1.1, (runs, frame.nr))
             )
-        close_loop(problem, policy, z, mixed_plants(problem, runs), steps)
+        starting = problem.estimator.observer.starting_samples if problem.estimator and not propose else 0
+        close_loop(problem, policy, z, mixed_plants(problem, runs), steps + min(starting, 100))
         logs.append(np.concatenate(policy.log))
     ordinary, hostile = (log[np.sort(rng.permutation(len(log))[: count // 2])] for log in logs)
     wild = []
@@ -65,7 +67,9 @@ def recorded_calls(host: Machine, count: int, rng: np.random.Generator) -> tuple
         calls["code"], calls[field][:, 0] = op, WILD
         wild += [calls] * (op != Op.SET_REFERENCE or frame.nr > 0)
     kicked = rng.choice(logs[0][-runs:], 8)
-    kicked["x"] = frame.net_input(on_edge(problem, table, starts[-8:]) * rng.uniform(1, 3, (8, 1)))
+    kicked["x"][:, : problem.ny] = sampled(problem, on_edge(problem, table, starts[-8:]) * rng.uniform(1, 3, (8, 1)))
+    if problem.estimator:
+        wild.append(make_calls(code, Op.ESTIMATE, state=rng.choice(hostile, 8)["state"]))
     return ordinary, np.concatenate([hostile, kicked, *wild])
 
 
@@ -75,14 +79,15 @@ def check_steps(machine: Machine, recorded: Array, coverage: Coverage) -> Verdic
     broken, clear = broken_rules(code, calls, done)
     if code.fixed:
         steps = (calls["code"] == Op.STEP) & np.isfinite(calls["x"]).all(1)
-        (inputs, moves), some = quantum(code.guard.interface), np.flatnonzero(steps)[::4]
-        whole = machine.call(Op.STEP_Q, counts(calls["x"][some], inputs), calls["state"][some])
+        io, some = code.guard.interface, np.flatnonzero(steps)[::4]
+        y, moves = counts(calls["x"][some, : code.problem.ny], output_quantum(code.problem, io)), quantum(io)[1]
+        whole = machine.call(Op.STEP_Q, y, calls["state"][some])
         same = (whole["u"].view("<i4").astype(np.float32) * moves == done["u"][some]).all(1)
         same &= whole["code"] == done["code"][some]
         broken += [("step_q equals step", calls[some[same.argmin()]])] * (not same.all())
     if broken:
         rule, call = broken[0]
-        where = f"{Op(int(call['code'])).name.lower()} at x = {listed(call['x'][: code.problem.frame.nx])}"
+        where = f"{Op(int(call['code'])).name.lower()} at y = {listed(call['x'][: code.problem.ny])}"
         return Verdict(name, "failed", f'the rule "{rule}" is broken by {where}')
     return Verdict(
         name,

@@ -1,15 +1,19 @@
 """Close the loop between a policy and the polytope. Everything here is scaled, about the operating point."""
 
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from rmpcgen.emit.state import Phase
 from rmpcgen.problem import Problem
 from rmpcgen.problem.describe import resolved_limits
 from rmpcgen.problem.lqr import nominal_lqr
+from rmpcgen.problem.observer import MOST_ERROR
 from rmpcgen.records import Array
 from rmpcgen.runner.calls import Answer, Machine, Op, make_calls
+from rmpcgen.store.record import Code
 
 RANDOM, HOSTILE, PUSHING = -1, -2, -3  # a run's plant is one of these, or the index of a fixed vertex
 
@@ -17,15 +21,39 @@ Policy = Callable[[Array], tuple[Array, Array]]
 """From measured states, one for each run, to moves and statuses."""
 
 
-class Compiled:
-    """NAME_step as a policy, or NAME_guard on the moves that `propose` makes from physical states."""
+def sampled(problem: Problem, z: Array) -> Array:
+    """What NAME_step takes for these states, with no error."""
+    frame, outputs = problem.frame, problem.plant.outputs
+    return outputs.of(z[:, : frame.nx]) if outputs else frame.physical_z(z)[:, : frame.nx]
 
-    def __init__(self, machine: Machine, starts: Array, propose: Callable[[Array], Array] | None = None) -> None:
+
+def know_state(code: Code, state: Array, z: Array) -> None:
+    """Change NAME_state, so that an observer takes its next sample as a first one, and already knows the state."""
+    if code.problem.estimator and not code.foreign:
+        unit = code.guard.interface.arithmetic.unit if code.fixed else 1
+        x = z[:, : code.problem.frame.nx].clip(-MOST_ERROR, MOST_ERROR) / unit
+        state["phase"], state["bound"], state["estimate"] = Phase.FIRST_SAMPLE, 0, np.rint(x) if code.fixed else x
+
+
+class Compiled:
+    """NAME_step as a policy, or NAME_guard on the moves that `propose` makes from physical states.
+
+    With `knows_start`, an observer is told the starts, and so need not be STARTING.
+    """
+
+    def __init__(
+        self,
+        machine: Machine,
+        starts: Array,
+        propose: Callable[[Array], Array] | None = None,
+        knows_start: bool = False,
+    ) -> None:
         self.machine, self.frame, self.propose = machine, machine.code.problem.frame, propose
         self.log: list[Array] = []
         self.state = machine.fresh_states(len(starts))
         if self.frame.remembers:
             self._call(Op.SET_INPUT, u=self.frame.physical_z(starts)[:, self.frame.nx :])
+        self.known = starts if knows_start and machine.code.problem.estimator else None
 
     def _call(self, op: Op, x: Array | None = None, u: Array | None = None) -> Array:
         self.log.append(make_calls(self.machine.code, op, x, self.state, u))
@@ -36,6 +64,10 @@ class Compiled:
     def set_reference(self, r: Array) -> None:
         self._call(Op.SET_REFERENCE, r)
 
+    def estimate(self) -> list[Array]:
+        """The physical states, and the bounds on their errors."""
+        return np.hsplit(self.machine.call(Op.ESTIMATE, state=self.state)["x"][:, : 2 * self.frame.nx].astype(float), 2)
+
     def is_on_the_clock(self) -> Array:
         """For each run, whether the fallback will take over unless the state reaches the final set in time."""
         if self.machine.code.foreign:
@@ -44,7 +76,9 @@ class Compiled:
 
     def __call__(self, z: Array) -> tuple[Array, Array]:
         frame = self.frame
-        x = frame.physical_z(z)[:, : frame.nx]
+        if self.known is not None:
+            know_state(self.machine.code, self.state, z := self.known)
+        x, self.known = sampled(self.machine.code.problem, z), None
         done = self._call(Op.GUARD, x, self.propose(frame.net_input(z))) if self.propose else self._call(Op.STEP, x)
         return (done["u"] - frame.origin[frame.nx :]) / frame.scale[frame.nx :], done["code"]
 
@@ -88,6 +122,7 @@ class Runs:
 
     def broken(self, problem: Problem, soft_too: bool = False) -> Array:
         """Whether each step's move, or the state that it leads to, is past a hard limit by more than doubles round."""
+        problem = problem.plant
         count = len(problem.moves.names)
         parts = (np.concatenate([self.z[:-1], self.u], 2), slice(count)), (self.z[1:], slice(count, None))
         gauged = [(y, _Gauge(problem, part)) for y, part in parts]
@@ -95,13 +130,16 @@ class Runs:
         return np.asarray(np.any([each.any(2) for each in past], 0))
 
     def uncertified(self) -> Array:
-        return np.asarray(self.status > Answer.SOFTENED)
+        """A step that is still STARTING counts as the first one after it does."""
+        is_over = np.maximum.accumulate(self.status != Answer.STARTING)
+        first = np.take_along_axis(self.status, is_over.argmax(0)[None], 0)
+        return np.asarray(np.where(is_over, self.status, first) > Answer.SOFTENED)
 
 
 def mixed_plants(problem: Problem, count: int) -> Array:
     """A third each of fixed, random and hostile plants."""
     i = np.arange(count)
-    return np.choose(i % 3, [i // 3 % len(problem.A), RANDOM, np.where(i % 2, HOSTILE, PUSHING)])
+    return np.choose(i % 3, [i // 3 % len(problem.plant.A), RANDOM, np.where(i % 2, HOSTILE, PUSHING)])
 
 
 class Loop:
@@ -112,20 +150,31 @@ class Loop:
     """
 
     def __init__(self, problem: Problem, policy: Policy, starts: Array, plants: Array, measured: bool = True) -> None:
-        """The starts are measured states, or else true ones."""
+        """The starts are measured states, or else true ones. With outputs they are true ones."""
+        problem = problem.plant
         self.problem, self.policy, self.plants = problem, policy, plants
         self.rng, self.hostile = np.random.default_rng(0), plants < RANDOM
         self.D = problem.D[:, :, : len(problem.w_max)]
         self.aim = np.zeros(problem.n)  # the state that a hostile plant takes the cost-to-go about
         self.error = self._sensor_error()
-        self.z = starts - measured * self.error
+        self.z = starts - (measured and not problem.outputs) * self.error
+        held = starts[:, problem.frame.nx :] if problem.frame.remembers else np.zeros((len(starts), problem.m))
+        self.pending = deque([held] * problem.frame.lag)
         self.steady = np.where(self.rng.random((len(starts), len(problem.w_max))) < 0.5, problem.w_min, problem.w_max)
         if self.hostile.any():
             self.P, self.gauge = nominal_lqr(problem)[0], _Gauge(problem, slice(len(problem.moves.names), None))
 
     def _sensor_error(self) -> Array:
-        drawn = self.rng.uniform(-1, 1, (len(self.plants), self.problem.n))
-        return np.asarray(self.problem.sensor * np.where(self.hostile[:, None], np.sign(drawn), drawn))
+        """With outputs, the least change of the state that shows as the sensors' errors."""
+        problem, outputs = self.problem, self.problem.outputs
+        drawn = self.rng.uniform(-1, 1, (len(self.plants), problem.ny if outputs else problem.n))
+        drawn = np.where(self.hostile[:, None], np.sign(drawn), drawn)
+        if not outputs:
+            return np.asarray(problem.sensor * drawn)
+        error = drawn * outputs.error @ np.linalg.pinv(outputs.C).T
+        # Sensors that overlap cannot each be given an error of its own.
+        excess = (np.abs(error @ outputs.C.T) / (outputs.error + 1e-30)).max(1, keepdims=True)
+        return np.pad(error / np.maximum(excess, 1), ((0, 0), (0, problem.n - problem.frame.nx)))
 
     def _harm(self, z: Array) -> Array:
         size = ((z - self.aim) @ self.P * (z - self.aim)).sum(-1)
@@ -154,11 +203,15 @@ class Loop:
 
     def advance(self, steps: int) -> Runs:
         (AB, push), are_fixed = self.fixed_plants(), (self.plants >= 0).all()
-        is_exact = are_fixed and not self.problem.sensor.any()
+        is_exact, nx = are_fixed and not self.problem.sensor.any() and not self.problem.outputs, self.problem.frame.nx
         states, moves, statuses = [self.z], [], []
         for _ in range(steps):
             u, status = self.policy(self.z + self.error)
-            z = np.einsum("nij,nj->ni", AB, np.concatenate([self.z, u], 1)) + push if are_fixed else self._mixed_step(u)
+            self.pending.append(u)
+            arriving = self.pending.popleft()
+            y = np.concatenate([self.z, arriving], 1)
+            z = np.einsum("nij,nj->ni", AB, y) + push if are_fixed else self._mixed_step(arriving)
+            z[:, nx:] = u[:, : z.shape[1] - nx]
             self.z = z.clip(-1e12, 1e12)
             self.error = self.error if is_exact else self._sensor_error()
             states.append(self.z)

@@ -87,7 +87,7 @@ def _displaced(code: Code) -> Array:
 
 def standard_steps(machine: Machine) -> Scenario:
     """From rest to the farther end of the setpoints' range, and on to the other. With no setpoints, back to rest."""
-    problem, tracking = machine.code.problem, machine.code.problem.frame.tracking
+    problem, tracking = machine.code.problem.plant, machine.code.problem.frame.tracking
     starts = np.zeros((1, problem.n)) if tracking else _displaced(machine.code)
     # Where there is a disturbance, each vertex runs several times, and so meets several corners of its box.
     count = min(len(problem.A) * (4 if (problem.w_min < problem.w_max).any() else 1), _STEPPED_RUNS // len(starts))

@@ -5,6 +5,7 @@ import numpy as np
 from rmpcgen.records import Array
 from rmpcgen.runner.calls import Machine, Op, make_calls
 from rmpcgen.store.record import Code
+from rmpcgen.verification.loop import know_state, sampled
 from rmpcgen.verification.states import WILD
 
 SAMPLES = 4  # in each run
@@ -51,6 +52,26 @@ def _spoiled(values: Array, rng: np.random.Generator) -> Array:
     return np.where(rng.random(values.shape) < 0.03 / values.shape[1], wild, values)
 
 
+def _observed(code: Code, state: Array, z: Array, sample: int, rng: np.random.Generator) -> Array:
+    """A sample of these states. An observer is mostly told them, and its bound and any tube's model are jostled."""
+    problem, count = code.problem, len(z)
+    if not problem.estimator:
+        return sampled(problem, z)
+    observer, unit = problem.estimator.observer, code.guard.interface.arithmetic.unit if code.fixed else 1
+
+    def jostled(most: Array) -> Array:
+        return np.asarray(most * _near_one(rng, count)[:, None] * (rng.random((count, len(most))) < 0.1 / len(most)))
+
+    told, is_told = state.copy(), rng.random(count) < (0.6 if sample else 0.95)
+    know_state(code, told, z)
+    told["bound"] = jostled(observer.most_bound) / unit
+    if observer.tube:
+        gap = jostled(observer.tube.most_gap[: problem.frame.nx]) * rng.choice([-1, 1], (count, 1))
+        told["nominal"] = told["estimate"] + gap / unit
+    state[is_told] = told[is_told]
+    return sampled(problem, z)
+
+
 def provoking_calls(machine: Machine, count: int, rng: np.random.Generator) -> Array:
     """Short runs, in which each state is the last one kicked, or nearly what the plant makes of it."""
     code, problem, frame, log = machine.code, machine.code.problem, machine.code.problem.frame, []
@@ -81,7 +102,7 @@ def provoking_calls(machine: Machine, count: int, rng: np.random.Generator) -> A
             most = io.aim.high[frame.nr :] / (io.arithmetic.unit if code.fixed else 1)
             state["load"] = rng.choice([0, 0, -1, 1], state["load"].shape) * most
         state["clock"] = np.where((state["clock"] > 1) & (rng.random(count) < 0.2), 1, state["clock"])
-        x = _spoiled(given[:, : frame.nx], rng)
+        x = _spoiled(_observed(code, state, frame.scaled_z(given), sample, rng), rng)
         call(1, Op.GUARD, x, _spoiled(_edge_moves(machine, x, state, rng), rng))
         u = machine.run(log[-1])["u"] - frame.origin[frame.nx :] - rest[:, frame.nz :]
         following = problem.successors(z, u / frame.scale[frame.nx :])[

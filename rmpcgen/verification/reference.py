@@ -48,6 +48,7 @@ class Constants:
             self.thresholds["room"] = np.concatenate(guard.governor.room)
         self.M, self.limits = guard.M * self.per_unit, guard.limit_rows * self.per_unit
         self.aims_at_goal, self.has_loads = code.network.aims_at_goal, bool(code.problem.frame.loads)
+        self.is_observed = bool(code.problem.estimator)
         if self.has_loads:
             self.load_factors = load_factors(code.problem.frame, self.io)
             self.middle = middle_plant(code.problem, self.io)
@@ -80,13 +81,17 @@ class Reference:
         self.v: Array = state.get("v", np.zeros(0))
         self.dv = np.zeros(len(self.v))
         self.errors: dict[str, Array] = {}
+        self.seen, self.seen_error = np.zeros((2, constants.n))
+
+    def put(self, field: str, rough: Rough) -> None:
+        self.state[field], self.errors[field] = rough
 
     def _holds(self, low: float, high: float) -> bool:
         """Whether an excess that lies between these is no excess."""
         self.clear &= not low <= 0 < high
         return low + high <= 0
 
-    def _all_hold(self, over: Array, slack: Array) -> bool:
+    def all_hold(self, over: Array, slack: Array) -> bool:
         return self._holds((over - slack).max(initial=-1), (over + slack).max(initial=-1))
 
     # ---- Estimate ----
@@ -98,7 +103,7 @@ class Reference:
         return (values - io.origin[rows] - shift @ self.v) / io.scale[rows], slack / io.scale[rows] + self.c.unit
 
     def _point(self) -> Rough:
-        z, dz = self._centred(self.seen, 0, slice(self.c.n))
+        z, dz = self._centred(self.seen, self.seen_error, slice(self.c.n))
         return np.concatenate([z, self.v])[None], np.concatenate([dz, self.dv])[None]
 
     def _enter(self, kind: str, end: int) -> bool:
@@ -109,7 +114,7 @@ class Reference:
                 return True
         return False
 
-    def _inside(self, k: int, kind: str) -> bool:
+    def inside(self, k: int, kind: str) -> bool:
         low, high = self.c.excess(self._point(), kind)
         return self._holds(low[k], high[k])
 
@@ -159,7 +164,7 @@ class Reference:
         start = self.v, self.dv
         for k in range(len(self.guard.sets)):
             self._slide_to_sample(k)
-            if self._inside(k, "enter"):
+            if self.inside(k, "enter"):
                 self.state["set"] = k
                 return True
             self.v, self.dv = start
@@ -190,12 +195,14 @@ class Reference:
 
     def _estimate_load(self) -> None:
         state, (z, dz), factors = self.state, (each[0, : self.c.nx] for each in self._point()), self.c.load_factors
+        if self.c.is_observed:
+            z, dz = state["estimate"], self.errors["estimate"] + self.errors["predicted"]
         terms, most = np.column_stack([z, state["predicted"], state["load"]]), self.io.aim.high[len(self.v) :]
         state["load"] = (state["load"] + self.c.saturated((factors * terms).sum(1))).clip(-most, most)
         self.errors["load"] = factors[:, 0] * dz + self.c.relative * np.abs(factors * terms).sum(1) + self.c.unit
 
     def _predict_middle(self, u: Rough) -> None:
-        y, dy = (np.delete(each, slice(self.c.n, self.c.d)) for each in self._predict(u)[0])
+        y, dy = (np.delete(each, slice(self.c.n, self.c.d)) for each in self.predict(u)[0])
         self.state["predicted"], self.errors["predicted"] = self.c.product(self.c.middle, y, dy)
 
     # ---- Guard ----
@@ -224,7 +231,7 @@ class Reference:
         z, dz = self._point()
         return self.actuated(*self.c.product(self.guard.sets[k].F, z[0, : self.c.n], dz[0, : self.c.n]))
 
-    def _predict(self, u: Rough) -> tuple[Rough, Rough]:
+    def predict(self, u: Rough) -> tuple[Rough, Rough]:
         (s, ds), (move, error) = self._point(), self._centred(*u, slice(self.c.n, None))
         y, dy = np.concatenate([s[0], move]), np.concatenate([ds[0], error])
         z, dz = self.c.product(self.c.M, y, dy)
@@ -242,31 +249,33 @@ class Reference:
                 return True
         return False
 
-    def _is_safe(self, u: Rough, limits: int, sets: int, slides_in: int | None) -> bool:
-        guard, (y, following), start = self.guard, self._predict(u), (self.v, self.dv)
-        values, slack = self.c.product(self.c.limits[:limits], *y)
+    def keeps_limits(self, y: Rough, count: int) -> bool:
+        guard, (values, slack) = self.guard, self.c.product(self.c.limits[:count], *y)
         margin, more = self.c.product(guard.limit_spread * self.c.per_unit, np.abs(y[0]), y[1])
-        if not self._all_hold(
-            np.maximum(guard.limit_low[:limits] - values, values - guard.limit_high[:limits]) + margin, slack + more
-        ):
+        over = np.maximum(guard.limit_low[:count] - values, values - guard.limit_high[:count])
+        return self.all_hold(over + margin, slack + more)
+
+    def _is_safe(self, u: Rough, limits: int, sets: int, slides_in: int | None) -> bool:
+        (y, following), start = self.predict(u), (self.v, self.dv)
+        if not self.keeps_limits(y, limits):
             return False
         if self._lands(y, following, [self.state["set"], *range(sets)]):
             return True
         if slides_in is None:
             return False
         for j in range(len(self.v)):
-            self._slide(slides_in, j, self._predict(u)[1], "next")
-        if self._lands(*self._predict(u), [slides_in]):
+            self._slide(slides_in, j, self.predict(u)[1], "next")
+        if self._lands(*self.predict(u), [slides_in]):
             return True
         self.v, self.dv = start
         return False
 
     def _is_far(self) -> bool:
         z, dz = (each[0, : self.c.nx] for each in self._point())
-        return not self._all_hold(np.abs(z) - self.guard.far, dz + self.c.relative * np.abs(z))
+        return not self.all_hold(np.abs(z) - self.guard.far, dz + self.c.relative * np.abs(z))
 
     def _expect(self, u: Rough) -> None:
-        (y, dy), (z, dz), nx = *self._predict(u), self.c.nx
+        (y, dy), (z, dz), nx = *self.predict(u), self.c.nx
         spread, slack = self.c.product(self.guard.miss_spread * self.c.per_unit, np.abs(y), dy)
         miss = self.guard.miss + spread
         self.state["expected_low"], self.state["expected_high"] = z[:, :nx].min(0) - miss, z[:, :nx].max(0) + miss
@@ -275,11 +284,11 @@ class Reference:
     def _is_expected(self) -> bool:
         z, dz = (each[0, : self.c.nx] for each in self._point())
         over = np.maximum(self.state["expected_low"] - z, z - self.state["expected_high"])
-        return self._all_hold(over, dz + self.c.relative * np.abs(z))
+        return self.all_hold(over, dz + self.c.relative * np.abs(z))
 
     def _certify(self) -> bool:
         state = self.state
-        if state["sure"] and self._inside(state["set"], "keep"):
+        if state["sure"] and self.inside(state["set"], "keep"):
             if self.c.has_loads:
                 self._estimate_load()
             if state["clock"] == 0 and not self._is_expected():
@@ -325,17 +334,16 @@ class Reference:
         """A caller's proposal is as it was given, and the network's is clipped already."""
         io, state, governor, nx = self.io, self.state, self.guard.governor, self.c.nx
         self.seen = np.concatenate([x.clip(io.z_low[:nx], io.z_high[:nx]), state["previous"]])[: self.c.n]
+        self.seen_error = 0 * self.seen_error
         if not self._certify():
             return self._fall_back(self.guard.widest), Answer.OUTSIDE
         if governor and not self._has_arrived():
             self._approach()
         is_soft, changed = state["set"] >= self.guard.hard, False
         if proposal and by_caller:
-            slack = (
-                self.c.relative * (np.abs(state["previous"]) + np.abs(io.du_low - io.du_high))
-                if len(io.du_low)
-                else proposal[1]
-            )
+            slack = proposal[1]
+            if len(io.du_low):
+                slack = slack + self.c.relative * (np.abs(state["previous"]) + np.abs(io.du_low - io.du_high))
             given, proposal = proposal[0], (io.clip(proposal[0], state["previous"]), slack)
             changed = bool((proposal[0] != given).any())
             self.clear &= not (
@@ -343,7 +351,7 @@ class Reference:
                 & (io.clip(given + slack, state["previous"]) - io.clip(given - slack, state["previous"]) < 1.9 * slack)
             ).any()
         u, kept = self._filter(proposal, by_caller or self.c.aims_at_goal)
-        if self.c.has_loads:
+        if self.c.has_loads and not self.c.is_observed:
             self._predict_middle(u)
         if state["given_up"]:
             return u, Answer.OUTSIDE

@@ -51,7 +51,7 @@ def share_in_final_set(problem: Problem, guard: Guard) -> float:
 
 
 def _is_certified(machine: Machine, z: Array) -> Array:
-    return np.asarray(Compiled(machine, z)(z)[1] <= Answer.SOFTENED)
+    return np.asarray(Compiled(machine, z, knows_start=True)(z)[1] <= Answer.SOFTENED)
 
 
 def _axis_end(machine: Machine, direction: Array) -> float:

@@ -10,6 +10,7 @@ from rmpcgen.problem.interface import EPS
 from rmpcgen.records import Array
 from rmpcgen.runner.calls import Answer, Op
 from rmpcgen.store.record import Code
+from rmpcgen.verification.observed import Observed
 from rmpcgen.verification.reference import Constants, Reference, Rough
 
 _STEPS = Op.STEP, Op.GUARD
@@ -19,6 +20,8 @@ class Rules:
     def __init__(self, code: Code) -> None:
         self.code, self.io, self.constants = code, code.guard.interface, Constants(code)
         self.count = self.io.arithmetic.unit if code.fixed else 1.0
+        self.observed = Observed(code) if code.problem.estimator else None
+        self.applied = "applied" if self.observed else "previous"  # the field that holds the last input
 
     def _state(self, call: Any) -> dict[str, Any]:
         """Every field that is an array holds signals."""
@@ -40,14 +43,17 @@ class Rules:
         io, frame = self.io, self.code.problem.frame
         u, error = np.zeros((2, len(before), frame.nu))
         steps = (before["code"] == Op.STEP) & np.isfinite(before["x"][:, : frame.nx]).all(1)
+        if self.observed:  # until it can certify, the network steers in the caller's place too
+            steps = np.isin(before["code"], _STEPS)
         if self.code.network.proposes and steps.any():
-            x, previous = (
-                self._taken(before["x"][steps], io.unit[: frame.nx]),
-                before["state"]["previous"][steps] * np.float64(self.count),
-            )
+            if self.observed:
+                seen = after["state"]["guarded"][steps] * np.float64(self.count)
+            else:
+                x = np.asarray(self._taken(before["x"][steps], io.unit[: frame.nx]))
+                seen = np.hstack([x, before["state"]["previous"][steps] * np.float64(self.count)])[:, : frame.nz]
             keys = ["r" if self.code.network.aims_at_goal else "v"] * bool(frame.nr) + ["load"] * bool(frame.loads)
-            aim = np.hstack([previous[:, :0], *(after["state"][key][steps] * np.float64(self.count) for key in keys)])
-            given = np.hstack([np.asarray(x), previous[:, : frame.nz - frame.nx], io.aim.centre + aim])
+            aim = np.hstack([seen[:, :0], *(after["state"][key][steps] * np.float64(self.count) for key in keys)])
+            given = np.hstack([seen, io.aim.centre + aim])
             if self.code.fixed:
                 u[steps] = (
                     integer_law(self.code.network, self.code.integer, io, np.rint(given / self.count).astype(np.int64))
@@ -57,8 +63,12 @@ class Rules:
                 u[steps], error[steps] = evaluate(self.code.network, io, given)
         return u, error
 
-    def _step(self, reference: Reference, call: Any, network: Rough) -> Answer:
+    def _step(self, reference: Reference, call: Any, after: Any, network: Rough) -> Answer:
         io, nx, state = self.io, self.constants.nx, reference.state
+        if self.observed:
+            y, given = self._taken(call["x"], self.observed.y_unit), self._taken(call["u"], io.unit[io.nz :])
+            own, guarded = network if self.code.network.proposes else None, self._state(after)["guarded"]
+            return self.observed.sample(reference, y, own, given, call["code"] == Op.GUARD, guarded)
         if (x := self._taken(call["x"], io.unit[:nx])) is None:
             (u, error), answer, state["sure"] = reference.held(), Answer.BAD_INPUT, 0
         elif call["code"] == Op.GUARD:
@@ -72,9 +82,21 @@ class Rules:
     def _set_input(self, reference: Reference, call: Any) -> None:
         io, state, unit = self.io, reference.state, self.io.unit[self.io.nz :]
         if (given := self._taken(call["u"], unit)) is not None:
-            given = np.where(call["u"] == (state["previous"] * unit).astype(np.float32), state["previous"], given)
+            given = np.where(call["u"] == (state[self.applied] * unit).astype(np.float32), state[self.applied], given)
+            if self.observed:
+                return self.observed.set_input(reference, given)
             state["sure"] &= bool((given == state["previous"]).all())
             state["previous"] = given.clip(io.u_low, io.u_high)
+        return None
+
+    def _estimates_rightly(self, reference: Reference, after: Any) -> bool:
+        assert self.observed
+        nx, state, unit = self.constants.nx, reference.state, self.io.unit[: self.constants.nx]
+        x, slack = self.observed.physical(reference, (state["estimate"], np.zeros(nx)), slice(nx))
+        wanted = np.concatenate([x * unit, state["error"] * self.io.scale[:nx] * unit])
+        return bool(
+            (np.abs(after["x"][: 2 * nx] - wanted) <= np.append(slack * unit, 0 * x) + EPS * np.abs(wanted)).all()
+        )
 
     def _set_reference(self, reference: Reference, call: Any) -> Answer:
         io, state, governor = self.io, reference.state, self.code.guard.governor
@@ -90,13 +112,13 @@ class Rules:
 
     def _any_input(self, before: Any, after: Any) -> str | None:
         """What holds for every step, near a threshold too."""
-        frame, unit, u = self.code.problem.frame, self.io.unit[self.io.nz :], after["u"].astype(float)
-        change = u - (self._state(before)["previous"] * unit).astype(np.float32)
+        frame, unit, u = self.code.problem.plant.frame, self.io.unit[self.io.nz :], after["u"].astype(float)
+        change = u - (self._state(before)[self.applied] * unit).astype(np.float32)
         if not ((frame.u_min <= u) & (u <= frame.u_max) & (frame.du_min <= change) & (change <= frame.du_max)).all():
             return "u is inside the hard input and rate limits"
-        if (after["code"] == Answer.BAD_INPUT) == np.isfinite(before["x"][: frame.nx]).all():
-            return "BAD_INPUT means that x is not finite"
-        if ((self._state(after)["previous"] * unit).astype(np.float32) != after["u"]).any():
+        if (after["code"] == Answer.BAD_INPUT) == np.isfinite(before["x"][: self.code.problem.ny]).all():
+            return "BAD_INPUT means that y is not finite"
+        if ((self._state(after)[self.applied] * unit).astype(np.float32) != after["u"]).any():
             return "the move is remembered"
         return None
 
@@ -107,7 +129,7 @@ class Rules:
             return broken, True
         with np.errstate(all="ignore"):
             if op in _STEPS:
-                answer = self._step(reference, before, network or (np.zeros(0), np.zeros(0)))
+                answer = self._step(reference, before, after, network or (np.zeros(0), np.zeros(0)))
             elif op == Op.SET_INPUT:
                 self._set_input(reference, before)
             elif op == Op.SET_REFERENCE:
@@ -116,7 +138,10 @@ class Rules:
                 reference.state = {key: 0 * value for key, value in reference.state.items()} | {
                     "previous": self.io.origin[self.io.nz :]
                 }
+                reference.state |= self.observed.first_state() if self.observed else {}
                 reference.v = 0 * reference.v
+            elif op == Op.ESTIMATE and not self._estimates_rightly(reference, after):
+                return "the estimate is the one that is kept", True
         if not reference.clear:
             return None, False
         if after["code"] != answer:
@@ -125,7 +150,7 @@ class Rules:
         for key, found in self._state(after).items():
             slack = errors.get(key, 0) + (2 * EPS * np.abs(found) if np.ndim(found) and not self.code.fixed else 0)
             if not np.all(np.abs(found - wanted[key]) <= slack):
-                return f"{'u' if key == 'previous' else f'the field {key}'} is as the reference has it", True
+                return f"{'u' if key == self.applied else f'the field {key}'} is as the reference has it", True
         return None, True
 
 

@@ -2,13 +2,15 @@
 
 import numpy as np
 
+from rmpcgen.dataset import uniform
 from rmpcgen.problem.describe import listed
 from rmpcgen.problem.lqr import settling_steps
+from rmpcgen.problem.observer import MOST_ERROR
 from rmpcgen.proof import final_set, violations
 from rmpcgen.records import Array
 from rmpcgen.runner.calls import Answer, Machine, Op
 from rmpcgen.store.record import Code
-from rmpcgen.verification.loop import Compiled, close_loop, mixed_plants
+from rmpcgen.verification.loop import Compiled, Loop, close_loop, mixed_plants, sampled
 from rmpcgen.verification.region import share_in_final_set
 from rmpcgen.verification.states import WILD, certified_states, on_edge
 from rmpcgen.verification.verdict import Verdict
@@ -39,7 +41,7 @@ def promises(code: Code) -> list[Verdict]:
     return [
         Verdict("Hard limits", "proved", f"from every certified state, for any network output, in {arithmetic}"),
         _convergence(code),
-        Verdict("Input limits", "proved", "u is finite and inside the hard input and rate limits, for any x"),
+        Verdict("Input limits", "proved", "u is finite and inside the hard input and rate limits, for any y"),
     ]
 
 
@@ -47,7 +49,11 @@ def attack(machine: Machine, runs: int = 96, most_steps: int = 100) -> Verdict:
     """From the region's edge, with the network's own moves, and with the opposites of the guard's."""
     problem, table, rng = machine.code.problem, machine.code.guard.table, np.random.default_rng(0)
     starts = on_edge(problem, table, certified_states(problem, table, runs, rng))
-    frame, steps, count = problem.frame, min(most_steps, settling_steps(problem)), 0
+    frame, steps, count = problem.frame, min(most_steps, settling_steps(problem)) + problem.frame.lag, 0
+    if problem.estimator:  # a run may start only so far inside the range, and the plant moves on during a dead time
+        starts[::2] *= rng.random((len(starts[::2]), 1))
+    if problem.estimator and machine.code.foreign:  # its observer cannot be told the start
+        starts, steps = certified_states(problem, table, runs, rng), steps + problem.estimator.observer.starting_samples
 
     def opposite(given: Array) -> Array:
         z = frame.scaled_z(given[:, : frame.nz])
@@ -55,9 +61,10 @@ def attack(machine: Machine, runs: int = 96, most_steps: int = 100) -> Verdict:
         return frame.physical_u(-(gains @ z[:, :, None])[:, :, 0])
 
     for propose in (None, opposite):
-        done = close_loop(problem, Compiled(machine, starts, propose), starts, mixed_plants(problem, runs), steps)
+        policy = Compiled(machine, starts, propose, knows_start=True)
+        done = close_loop(problem, policy, starts, mixed_plants(problem, runs), steps)
         certified = ~done.uncertified()[0]
-        bad = (done.broken(problem) | done.uncertified()).any(0) & certified
+        bad = ((done.broken(problem) & (done.status != Answer.STARTING)) | done.uncertified()).any(0) & certified
         count += steps * int(certified.sum())
         if bad.any() or not certified.any():
             start = listed(frame.physical_z(starts[bad.argmax()]))
@@ -65,11 +72,31 @@ def attack(machine: Machine, runs: int = 96, most_steps: int = 100) -> Verdict:
     return Verdict("Hostile runs", "tested", f"{count:,} compiled steps from the region's edge break no limit")
 
 
+def check_estimate(machine: Machine, runs: int = 96) -> Verdict:
+    """From anywhere in the region, under hostile plants and sensor errors, with moves that jump between the limits."""
+    problem, rng = machine.code.problem, np.random.default_rng(0)
+    assert problem.estimator
+    frame, starts, worst = problem.frame, uniform(problem, runs, rng), np.zeros(problem.frame.nx)
+    policy = Compiled(machine, starts, lambda _: np.where(rng.random((runs, frame.nu)) < 0.5, frame.u_min, frame.u_max))
+    loop = Loop(problem, policy, starts, mixed_plants(problem, runs))
+    steps = problem.estimator.observer.starting_samples + min(100, settling_steps(problem))
+    for _ in range(steps):
+        done = loop.advance(1)
+        (estimate, error), x = policy.estimate(), frame.physical_z(done.z[0])[:, : frame.nx]
+        if (wrong := (np.abs(x - estimate) > error).any(1) & (np.abs(done.z[0]) < MOST_ERROR).all(1)).any():
+            i = wrong.argmax()
+            found = f"the state {listed(x[i])} is estimated as {listed(estimate[i])}, to within {listed(error[i])}"
+            return Verdict("Estimate", "failed", found)
+        worst = np.maximum(worst, (np.abs(x - estimate) / error)[done.status[0] <= Answer.SOFTENED].max(0, initial=0))
+    used = f"once certified, it reached {', '.join(f'{each:.0%}' for each in worst)} of it"
+    return Verdict("Estimate", "tested", f"in {runs * steps:,} hostile steps the error is within its bound; {used}")
+
+
 def check_wild_inputs(machine: Machine) -> Verdict:
     """A first call with NaN, infinite and huge samples and proposals: u must keep its limits, and the status tell."""
-    frame = machine.code.problem.frame
+    problem, frame = machine.code.problem, machine.code.problem.plant.frame
     wild = np.array([(sample, move) for sample in WILD for move in WILD])
-    x, previous = np.tile(frame.origin[: frame.nx], (len(wild), 1)), frame.origin[frame.nx :].astype(np.float32)
+    x, previous = sampled(problem, np.zeros((len(wild), frame.nz))), frame.origin[frame.nx :].astype(np.float32)
     x[:, 0] = wild[:, 0]
     done = machine.call(Op.GUARD, x, machine.fresh_states(len(x)), wild[:, 1:])
     u = done["u"].astype(float)
@@ -78,7 +105,7 @@ def check_wild_inputs(machine: Machine) -> Verdict:
     if not right.all():
         i = right.argmin()
         return Verdict(
-            "Input limits", "failed", f"x = {listed(x[i])} gives u = {listed(u[i])}, status {done['code'][i]}"
+            "Input limits", "failed", f"y = {listed(x[i])} gives u = {listed(u[i])}, status {done['code'][i]}"
         )
     return Verdict(
         "Input limits", "tested", f"{len(x)} wild samples and proposals leave u finite and inside its limits"

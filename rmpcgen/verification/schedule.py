@@ -1,7 +1,7 @@
 """Runs through a schedule of setpoints, and how long each setpoint must last for the loop to settle."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -141,7 +141,7 @@ class Rehearsal:
 
 def rehearse(machines: Mapping[str, Machine], scenario: Scenario) -> Rehearsal:
     """The first machine is the controller. A change that the end of the run cuts off has no leg."""
-    exact, fixed = replace(scenario.problem, sensor=0 * scenario.problem.sensor), scenario.plants >= 0
+    exact, fixed = scenario.problem.with_exact_sensors(), scenario.plants >= 0
     # The other runs stay in the batch, so that each fixed plant draws the load that it has in the scenario.
     starts, plants = scenario.starts, np.maximum(scenario.plants, 0)
     loops = [Loop(exact, Compiled(machine, starts), starts, plants) for machine in machines.values()]

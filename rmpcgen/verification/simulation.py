@@ -81,10 +81,10 @@ def _score(
 
 
 def _baselines(machine: Machine, scenario: Scenario) -> dict[str, Policy]:
-    """Those in Python know no setpoint."""
+    """Those in Python know no setpoint, and need the whole state at once."""
     problem = machine.code.problem
     alone = Compiled(machine, scenario.starts, lambda given: np.full((len(given), problem.m), np.nan))
-    if scenario.has_setpoints:
+    if scenario.has_setpoints or problem.estimator:
         return {"table alone": alone}
     return {
         "table alone": alone,
@@ -103,7 +103,7 @@ def simulate_all(
     problem, ours = scenario.problem, machines[OURS]
     own: dict[str, Policy] = {name: Compiled(machine, scenario.starts) for name, machine in machines.items()}
     policies = {OURS: own[OURS]} | _baselines(ours, scenario) | own
-    is_whole = scenario.steps or scenario.has_setpoints
+    is_whole = scenario.steps or scenario.has_setpoints or problem.outputs
     scored = legs if is_whole else [Leg(None, 0, min(legs[0].steps, settling_steps(ours.code.problem)))]
     loops = {name: Loop(problem, policy, scenario.starts, scenario.plants) for name, policy in policies.items()}
     runs = {}

@@ -10,7 +10,7 @@ from rmpcgen.problem.describe import listed
 from rmpcgen.problem.lqr import settling_steps
 from rmpcgen.records import Array
 from rmpcgen.runner.calls import Machine, Op
-from rmpcgen.verification.loop import Compiled, Runs, close_loop, mixed_plants
+from rmpcgen.verification.loop import Compiled, Loop, Runs, close_loop, mixed_plants
 from rmpcgen.verification.states import certified_states
 from rmpcgen.verification.verdict import Verdict
 
@@ -46,7 +46,9 @@ def _yardsticks(problem: Problem) -> tuple[Array, Array]:
     frame, tracking = problem.frame, problem.frame.tracking
     assert tracking
     span, sizes = tracking.r_max - tracking.r_min, np.abs(tracking.C) * frame.scale[: frame.nx]
-    return np.where(span > 0, span, sizes.sum(1)), sizes @ problem.sensor[: frame.nx]
+    outputs = problem.plant.outputs
+    error = np.abs(np.linalg.pinv(outputs.C)) @ outputs.error if outputs else problem.sensor[: frame.nx]
+    return np.where(span > 0, span, sizes.sum(1)), sizes @ error
 
 
 def _way_left(policy: Compiled) -> Array:
@@ -66,7 +68,7 @@ class _Leg:
     closing: Array  # the output was still closing in on the setpoint
 
 
-def _follow(policy: Compiled, z: Array, plants: Array, r: Array) -> _Leg:
+def _follow(policy: Compiled, loop: Loop, r: Array) -> _Leg:
     """One settling time after another, until every output has arrived or stopped, or patience ends."""
     problem = policy.machine.code.problem
     frame, tracking, steps, (span, error) = (
@@ -79,8 +81,8 @@ def _follow(policy: Compiled, z: Array, plants: Array, r: Array) -> _Leg:
     parts, offsets, swings = [], [], [np.zeros_like(r)]
     policy.set_reference(r)
     for turn in range(max(_PATIENCE, _TRAVEL // steps)):
-        parts.append(close_loop(problem, policy, z, plants, steps, measured=False))
-        z, policy.log = parts[-1].z[-1], []
+        parts.append(loop.advance(steps))
+        policy.log = []
         y = frame.physical_z(parts[-1].z)[:, :, : frame.nx] @ tracking.C.T
         offsets.append(np.abs(y.mean(0) - r))
         swings.append(np.ptp(y, axis=0))
@@ -116,15 +118,14 @@ def _verdict(problem: Problem, legs: list[_Leg], runs: Runs) -> Verdict:
 
 def setpoint_runs(machine: Machine) -> Verdict:
     """From rest to one end of the range and on to the other, for constant plants and disturbances."""
-    problem = machine.code.problem
+    problem = machine.code.problem.plant
     tracking, count = problem.frame.tracking, 2 * min(len(problem.A), 16)
     assert tracking
     z, plants = np.zeros((count, problem.n)), np.linspace(0, len(problem.A), count, endpoint=False).astype(int)
     policy, legs = Compiled(machine, z), []
+    loop = Loop(problem, policy, z, plants, measured=False)
     for leg in range(2):
-        legs.append(
-            _follow(policy, z, plants, np.where((np.arange(count)[:, None] + leg) % 2, tracking.r_min, tracking.r_max))
-        )
-        z = legs[-1].parts[-1].z[-1]
+        r = np.where((np.arange(count)[:, None] + leg) % 2, tracking.r_min, tracking.r_max)
+        legs.append(_follow(policy, loop, r))
     runs = Runs.joined([part for leg in legs for part in leg.parts])
     return _verdict(problem, legs, runs)

@@ -5,7 +5,7 @@ import pytest
 from scipy.optimize import linprog
 
 from rmpcgen.certificate import Ellipsoid, Polytope
-from rmpcgen.proof.intervals import exact
+from rmpcgen.intervals import exact
 from rmpcgen.proof.support import Body, operator_norm
 
 fractions = np.vectorize(Fraction, otypes=[object])
