@@ -2,5 +2,6 @@
 
 from rmpcgen.spec.reading import Source, SpecLike, load_spec, parse_spec, read_text
 from rmpcgen.spec.schema import Spec
+from rmpcgen.spec.transfer import state_space
 
-__all__ = ["Source", "Spec", "SpecLike", "load_spec", "parse_spec", "read_text"]
+__all__ = ["Source", "Spec", "SpecLike", "load_spec", "parse_spec", "read_text", "state_space"]

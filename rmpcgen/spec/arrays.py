@@ -9,6 +9,7 @@ from rmpcgen.errors import InputError
 from rmpcgen.records import Array
 
 NO_LIMIT = 1e30  # float32 arithmetic has no room past this
+MEANT_AS_NONE = 1e8  # people write this for "no limit"; it is kept as a limit, but is no range to cover
 
 
 def is_number(value: Any) -> bool:

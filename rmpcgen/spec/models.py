@@ -1,10 +1,9 @@
-"""Plant matrices from elsewhere: MATLAB and numpy files, and python-control systems."""
+"""Plant models from elsewhere: MATLAB and numpy files, and python-control systems."""
 
 import pickle
-import reprlib
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +11,12 @@ import numpy as np
 from scipy import sparse
 
 from rmpcgen.errors import InputError
+from rmpcgen.spec.outputs import transfer_function
 from rmpcgen.spec.schema import MAX_STATES
 
 _HOW_TO_SAVE = {
-    ".mat": "In MATLAB, run save('model.mat', 'A', 'B', '-v7'): -v7.3 and text files cannot be read. "
-    "For a model object sys, first run [A, B] = ssdata(sys).",
+    ".mat": "In MATLAB, run save('model.mat', 'A', 'B', 'C', 'D', '-v7'): -v7.3 and text files cannot be read. "
+    "For a model object sys, first run [A, B, C, D] = ssdata(sys).",
     ".npz": "In Python, run numpy.savez('model.npz', A=A, B=B) on dense arrays.",
 }
 
@@ -58,21 +58,8 @@ def _variables(path: Path) -> tuple[dict[str, Any], list[str]]:
     return {key: _from_matlab(stored[key]) for key in "ABCD" if key in stored}, names
 
 
-def _require_common_output(key: str, outputs: Mapping[str, Sequence[Any]]) -> None:
-    """Only A and B are read. Plants that differ in C or D, as in their gain, would be taken for one and the same."""
-    for name, matrices in outputs.items():
-        for g, matrix in enumerate(matrices):
-            if not np.array_equal(matrix, matrices[0]):
-                first, other = (reprlib.repr(np.asarray(each).tolist()) for each in (matrices[0], matrix))
-                raise InputError(
-                    f"{key}: {name} is {first} in system 0, but {other} in system {g}. Only A and B are read, so that "
-                    "difference would be lost. control.ss(tf) and MATLAB's ss(tf) put a gain there. Write every system "
-                    "in the same measured states, so that all that varies is in A and B."
-                )
-
-
 def read_model(path: Path) -> dict[str, Any]:
-    """The A and B of a .mat or .npz file, as arrays or lists of them."""
+    """The A and B of a .mat or .npz file, with any C and D, as arrays or lists of them."""
     if path.suffix.lower() not in _HOW_TO_SAVE:
         raise InputError(f"plant.file is {path}: it must be a .mat or .npz file.")
     if not path.is_file():
@@ -89,35 +76,60 @@ def read_model(path: Path) -> dict[str, Any]:
     if missing := [key for key in "AB" if key not in found]:
         held = ", ".join(names[:20]) + " ..." * (len(names) > 20) or "nothing"
         raise InputError(f"plant.file is {path}, which lacks {' and '.join(missing)}. It holds {held}. {how}")
-    stacks = {
-        key: found[key] for key in "CD" if key in found and (isinstance(found[key], list) or found[key].ndim == 3)
-    }
-    _require_common_output(f"plant.file is {path}", stacks)
     for key in "AB":
         for part in found[key] if isinstance(found[key], list) else [found[key]]:
             if np.asarray(part).dtype.kind not in "iuf":
                 raise InputError(f"plant.file is {path}, whose {key} does not hold real numbers. {how}")
-    return {key: found[key] for key in "AB"}
+    return found
 
 
-def system_keys(plant: Mapping[str, Any]) -> dict[str, Any]:
-    """The plant's keys, with `system` replaced by what it says."""
+def _polynomial(given: Any) -> Any:
+    """python-control keeps one for each output and input."""
+    while np.ndim(given[0]) if isinstance(given, np.ndarray) else isinstance(given, list):
+        if len(given) != 1:
+            raise InputError(
+                "plant.system is a transfer function with several inputs or outputs: give it in state space, and "
+                "write the spec for its states."
+            )
+        given = given[0]
+    return given
+
+
+def _has(system: Any, *names: str) -> bool:
+    return all(hasattr(system, name) for name in (*names, "dt"))
+
+
+def _matrices(system: Any) -> dict[str, Any]:
+    return {name: getattr(system, name) for name in "ABCD"}
+
+
+def read_systems(plant: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The plant's keys, with the timing of `system` in its place. Also its A, B, C and D, or its num and den."""
     keys = dict(plant)
     given = keys.pop("system")
     systems = given if isinstance(given, list | tuple) else [given]
-    if not systems or not all(hasattr(system, name) for system in systems for name in ("A", "B", "C", "D", "dt")):
-        raise InputError(
-            "plant.system must be a state-space system or a list of them, written in the states that you measure."
-        )
+    if not systems or not all(_has(system, *"ABCD") or _has(system, "num", "den") for system in systems):
+        raise InputError("plant.system must be a state-space system, a transfer function, or a list of them.")
     dt = systems[0].dt
     if any(system.dt != dt for system in systems):
         raise InputError(f"plant.system mixes sample times {[system.dt for system in systems]}: use one.")
-    _require_common_output("plant.system", {name: [getattr(system, name) for system in systems] for name in "CD"})
-    found = {"A": [system.A for system in systems], "B": [system.B for system in systems]}
     timing: dict[str, Any] = {} if dt is None else {"time": "discrete" if dt else "continuous"}
     if dt and dt is not True:
         timing["dt"] = float(dt)
-    for key in (found | timing).keys() & keys.keys():
-        if key in found or keys[key] != timing[key]:
+    for key in ("A", "B", "num", "den", "file", *timing):
+        if keys.get(key) is not None and (key not in timing or keys[key] != timing[key]):
             raise InputError(f"plant.{key} contradicts plant.system: leave it out.")
-    return keys | found | timing
+    if all(_has(system, *"ABCD") for system in systems):
+        return keys | timing, {name: [getattr(system, name) for system in systems] for name in "ABCD"}
+    if keys.get("c") is not None and any(_has(system, *"ABCD") for system in systems):
+        raise InputError("plant.c has no one meaning for transfer functions and state-space systems: use one kind.")
+    num, den = zip(
+        *(
+            transfer_function("plant.system", _matrices(system))
+            if _has(system, *"ABCD")
+            else [_polynomial(system.num), _polynomial(system.den)]
+            for system in systems
+        ),
+        strict=True,
+    )
+    return keys | timing, {"num": num, "den": den}

@@ -18,27 +18,30 @@ from pydantic_core import ErrorDetails
 from scipy import sparse
 
 from rmpcgen.errors import InputError
-from rmpcgen.spec.models import dense, read_model, system_keys
+from rmpcgen.spec.models import dense, read_model, read_systems
+from rmpcgen.spec.outputs import model_keys
 from rmpcgen.spec.schema import Section, Spec
+from rmpcgen.spec.transfer import state_space
 
 
 @dataclass(frozen=True)
 class Source:
     """A spec, with a text that holds all of it and so can stand alone in an output folder."""
 
-    spec: Spec
+    spec: Spec  # always with A and B
     text: str
+    written: Spec  # as the text has it, which may be with a transfer function
 
     @property
     def digest(self) -> str:
         """A hash of the meaning, so that comments and line ends do not change it."""
-        return hashlib.sha256(json.dumps(self.spec.model_dump(exclude_defaults=True)).encode()).hexdigest()[:16]
+        return hashlib.sha256(json.dumps(self.written.model_dump(exclude_defaults=True)).encode()).hexdigest()[:16]
 
     def _values(self) -> dict[str, Any]:
-        values = {"name": self.spec.name}
-        for section, keys in self.spec.model_dump(exclude={"name"}).items():
+        values = {"name": self.written.name}
+        for section, keys in self.written.model_dump(exclude={"name"}).items():
             values |= {f"{section}.{key}": value for key, value in (keys or {}).items()}
-        return values | {"plant.coordinates": self.spec.plant.coordinates or "deviations"}
+        return values | {"plant.coordinates": self.written.plant.coordinates or "deviations"}
 
     def differences(self, other: "Source") -> list[str]:
         """The keys that have another value there."""
@@ -104,21 +107,33 @@ def _validated(data: dict[str, Any]) -> Spec:
         raise InputError("\n".join(_explain(each) for each in error.errors())) from error
 
 
+def _source(written: Spec, text: str) -> Source:
+    spec = state_space(written)
+    if spec.tracking and spec.tracking.C is None:
+        raise InputError("tracking.C is missing. Add it: only a transfer function has an output of its own to track.")
+    return Source(spec, text, written)
+
+
 def _from_mapping(given: Mapping[str, Any], folder: Path) -> Source:
-    data = dict(given)
+    data, origin, model = dict(given), "plant.system", None
     if isinstance(plant := data.get("plant"), Mapping) and "system" in plant:
-        data["plant"] = system_keys(plant)
+        data["plant"], model = read_systems(plant)
     data = _plain(data)
     spec = _validated(data)
     if spec.plant.file is not None:
-        if spec.plant.A is not None or spec.plant.B is not None:
-            raise InputError("plant.file stands beside plant.A or plant.B: give the file or the matrices, not both.")
-        data["plant"] |= read_model(folder / data["plant"].pop("file"))
-        return _from_mapping(data, folder)
+        for key in (key for key in ("A", "B", "num", "den") if key in data["plant"]):
+            raise InputError(f"plant.file stands beside plant.{key}: give the model in the file or here, not both.")
+        path = folder / data["plant"].pop("file")
+        origin, model = f"plant.file is {path}", read_model(path)
+    if model is not None:
+        for section, keys in model_keys(origin, model, spec).items():
+            data[section] = data.get(section, {}) | _plain(keys)
+        spec = _validated(data)
     try:
-        return Source(spec, tomli_w.dumps(data))
+        text = tomli_w.dumps(data)
     except TypeError as error:
         raise InputError(f"The spec holds a value that is no number, text, list or array: {error}.") from error
+    return _source(spec, text)
 
 
 def parse_spec(text: str, path: Path) -> Source:
@@ -131,7 +146,7 @@ def parse_spec(text: str, path: Path) -> Source:
             'numbers as 0.5 or inf, and expressions in quotes, as "-b/J".'
         ) from error
     spec = _validated(data)
-    return Source(spec, text) if spec.plant.file is None else _from_mapping(data, path.parent)
+    return _source(spec, text) if spec.plant.file is None else _from_mapping(data, path.parent)
 
 
 def load_spec(given: SpecLike) -> Source:

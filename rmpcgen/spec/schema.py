@@ -64,6 +64,8 @@ class Plant(Section):
     inputs: Names | None = None
     A: Numbers = None
     B: Numbers = None
+    num: Numbers = None
+    den: Numbers = None
     c: Numbers = None
     file: str | None = None
     parameters: dict[str, Numbers] = {}
@@ -113,7 +115,7 @@ class Sensor(Section):
 
 
 class Tracking(Section):
-    C: Numbers
+    C: Numbers = None
     r_min: Numbers = None
     r_max: Numbers
     integral: bool = False
@@ -162,3 +164,8 @@ class Spec(Section):
     network: Network = Network()
     training: Training = Training()
     budget: Budget = Budget()
+
+    def value(self, key: str) -> Any:
+        """That of a dotted key. It is None where the section is absent."""
+        section, name = key.split(".")
+        return getattr(getattr(self, section), name, None)
