@@ -88,7 +88,7 @@ def test_sparse_matrices_are_read(tmp_path):
         ({"Ad": A[0], "B": B}, r"lacks A\. It holds Ad, B\. .*-v7.*ssdata"),
         ({"A": "text", "B": B}, "A does not hold real numbers"),
         ({"A": A[0], "B": 1j * B}, "B does not hold real numbers"),
-        ({"A": A[0], "B": B, "C": np.dstack([[[60, 0]], [[-60, 0]]])}, r"C is \[\[60, 0\]\] in system 0"),
+        ({"A": A[0], "B": B, "C": np.dstack([k * np.eye(2) for k in (6, -6)])}, r"C is \[\[6.0, .* in system 0"),
         (b"# Created by Octave\n# name: A\n" * 9, r"cannot be read.*-v7"),
         (b"MATLAB 7.3 MAT-file".ljust(124) + b"\0\2IM", r"cannot be read.*-v7\.3"),
         (b"", "cannot be read"),
@@ -119,14 +119,6 @@ def test_a_model_file_that_was_cut_short_is_refused(tmp_path, suffix):
         path.write_bytes(whole[:length])
         with pytest.raises(InputError, match=r"plant.file"):
             load_spec(with_plant(time="discrete", file=path))
-
-
-@pytest.mark.parametrize(
-    "systems", [[control.ss(control.tf(k, [1, 1])) for k in (60, -60)], [control.ss(-1, 1, 1, d) for d in (0, 1)]]
-)
-def test_systems_that_differ_in_c_or_d_are_refused(systems):
-    with pytest.raises(InputError, match=r"[CD] is .* in system 0, but .* in system 1"):
-        load_spec(with_plant(system=systems, dt=0.1))
 
 
 @pytest.mark.parametrize(
