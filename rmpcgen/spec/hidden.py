@@ -101,7 +101,8 @@ def hidden_region(plants: list[Array], dt: float | None, ranges: Ranges) -> Arra
     if not np.isfinite(most).all():
         raise InputError(
             "plant.den has a mode that samples of the output do not reveal: it is far too slow or too unstable for "
-            "plant.dt, or swings in step with the samples. Change plant.dt, or give plant.A, plant.B and sensor.C."
+            "plant.dt, or swings in step with the samples. Change plant.dt, put any dead time in plant.delay, or give "
+            "plant.A, plant.B and sensor.C."
         )
     # A state that stays at zero, behind a cancelled pole, still needs a width.
     most = np.where(most > 0, most, ranges.radii[0] / (dt or 1) ** np.arange(1, len(most) + 1))
