@@ -1,12 +1,17 @@
-"""A transfer function in observer canonical form, with the output as state 0.
+"""A transfer function in state space: the output and its derivatives, then observer canonical form for any zeros.
 
-Let d be s, or z - 1 in discrete time, so that d x is zero at rest in both. With den = d^n + a_1 d^(n-1) + ... + a_n
-and num = b_1 d^(n-1) + ... + b_n, the form is
+Let d be s, or z - 1 in discrete time, so that d x is zero at rest in both. Let den = d^n + a_1 d^(n-1) + ... + a_n and
+num = b_r d^(n-r) + ... + b_n, where r is the relative degree. Then, with x_n = c,
 
-    d x_i = x_(i+1) - a_(i+1) y + b_(i+1) u,    y = x_0,    x_n = c.
+    x_i = d^i y                                                   for i < r,
+    d x_(r-1) = x_r - a_1 x_(r-1) - ... - a_r x_0 + b_r u,
+    d x_i = x_(i+1) - a_(i+1) y + b_(i+1) u                       for i >= r.
 
-At rest x_i = a_i y - b_i u, so the states lie along a thin line that no box fits. So the hidden states are
-x_i - m_i y, where m is the middle plant's a. That change is the same for every plant, and so alters no trajectory.
+For r = 1 this is the observer canonical form. Used throughout, that form has x_1 = d y + a_1 y: a change of a time
+constant would then move a plant that is at rest, and the proof would pay for it.
+
+At rest x_i = a_i y - b_i u for i >= r, so those states lie along a thin line that no box fits. So the hidden states are
+x_i - m_i y there, where m is the middle plant's a. That is the same for every plant, and so alters no trajectory.
 
 Every entry is linear in the row of coefficients. It is kept as its weights on that row, along the last axis. So one
 derivation gives both the numbers for a sample of plants and the expressions for the spec.
@@ -37,15 +42,17 @@ class Form:
     one: Array
 
 
-def observer_form(coefficients: Coefficients, is_discrete: bool) -> Form:
+def realise(coefficients: Coefficients, is_discrete: bool) -> Form:
     n = coefficients.n
     unit, powers = np.eye(2 * n + 2), range(n, -1, -1)
     # z^j = (d + 1)^j holds d^i comb(j, i) times.
     in_d = np.array([[math.comb(j, i) for j in powers] for i in powers], float) if is_discrete else np.eye(n + 1)
     a, b, one = in_d[1:] @ unit[: n + 1], in_d[1:, 1:] @ unit[n + 1 : -1], unit[0]
     rates = np.concatenate([np.eye(n, k=1)[:, :, None] * one, b[:, None]], axis=1)
-    rates[:, 0] -= a
-    m = values(a, coefficients.middle)[:-1, None]
+    r = min(i for row in coefficients.vertices for i in range(1, n + 1) if row[n + i] != 0)
+    rates[r - 1, :r] -= a[r - 1 :: -1]
+    rates[r:, 0] -= a[r:]
+    m = (values(a, coefficients.middle) * (np.arange(1, n + 1) >= r))[:-1, None]
     rates[:-1, 0] += m * one  # x_i is the hidden state plus m_i y
     rates[1:] -= m[:, None] * rates[0]  # and the hidden state's rate is d x_i - m_i d y
     return Form(rates, a, b, unit[-1], one)

@@ -10,7 +10,7 @@ from rmpcgen.records import Array
 from rmpcgen.spec import arrays
 from rmpcgen.spec.hidden import Ranges, hidden_region, rest_gain
 from rmpcgen.spec.polynomials import Coefficients, read_coefficients
-from rmpcgen.spec.realisation import Form, observer_form, require_stabilisable, values, written
+from rmpcgen.spec.realisation import Form, realise, require_stabilisable, values, written
 from rmpcgen.spec.schema import Spec
 
 Keys = dict[str, Any]
@@ -174,7 +174,7 @@ def state_space(spec: Spec) -> Spec:
     if not is_discrete and spec.plant.dt is None:
         raise InputError("plant.dt is missing: a continuous plant needs its sample time.")
     coefficients = read_coefficients(spec.plant)
-    n, middle, form = coefficients.n, coefficients.middle, observer_form(coefficients, is_discrete)
+    n, middle, form = coefficients.n, coefficients.middle, realise(coefficients, is_discrete)
     require_stabilisable(form, coefficients.plants, is_discrete)
     y0, u0 = _number(spec, "operating_point.x"), _number(spec, "operating_point.u", each="input")
     coordinates = _coordinates(spec, form, coefficients.plants, y0, u0)

@@ -135,6 +135,11 @@ def test_an_integrator_under_a_constant_load_rests_at_the_operating_point(den, t
     np.testing.assert_allclose(problem_of(spec).frame.origin, [0, 0, -0.1], atol=1e-9)
 
 
+def test_a_time_constant_that_changes_does_not_move_a_plant_at_rest():
+    plant = {"parameters": {"K": [9, 11], "tau": [0.08, 0.12]}}
+    assert np.abs(problem_of(spec_of("K", ["tau", 1, 0], plant, tracking={"r_max": 3})).D).max() < 1e-12
+
+
 def farthest_states(sampled, output, inputs, samples):
     """By linear programs: the ends of each hidden state, after so many samples in range from any start at all."""
     n, width = sampled.shape
