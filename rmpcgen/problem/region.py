@@ -6,16 +6,15 @@ from scipy.optimize import linprog
 from rmpcgen.errors import InputError
 from rmpcgen.problem.limits import Span, read_span
 from rmpcgen.records import Array
-from rmpcgen.spec import Spec
+from rmpcgen.spec import Spec, arrays
 
-_MEANT_AS_NONE = 1e8  # people write this for "no limit"; it is kept as a limit, but is no region to cover
 _LEGS = 12  # of constant input on the way out, and as many on the way back
 _BEYOND = 2.0  # times the farthest round trip: a limit past this is out of reach, and the region ends here
 
 
 def read_region(spec: Spec, stated: Array, origin: Array, states: Span) -> Span:
     if spec.region.x_max is None and spec.region.x_min is None:
-        if np.abs([states.low, states.high]).max() >= _MEANT_AS_NONE:
+        if np.abs([states.low, states.high]).max() >= arrays.MEANT_AS_NONE:
             raise InputError("region.x_max is missing, and not every state has a limit: give the states to cover.")
         return states
     region = read_span("region.x", spec.region.x_min, spec.region.x_max, states.rows, stated, origin, "state")

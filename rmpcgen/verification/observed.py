@@ -31,7 +31,9 @@ class Observed:
 
     def physical(self, r: Reference, x: Rough, rows: slice) -> Rough:
         origin, scale = self.io.origin[rows], self.io.scale[rows]
-        return origin + x[0] * scale, x[1] * scale + r.c.relative * (np.abs(origin) + np.abs(x[0] * scale)) + r.c.unit * scale
+        return origin + x[0] * scale, x[1] * scale + r.c.relative * (
+            np.abs(origin) + np.abs(x[0] * scale)
+        ) + r.c.unit * scale
 
     def _stepped(self, r: Reference, x: Rough, u: Rough) -> Rough:
         following, slack = r.c.product(self.observer.model, *(np.concatenate(each) for each in zip(x, u, strict=True)))
