@@ -12,12 +12,14 @@ from rmpcgen.certificate.ellipsoids import (
     first_ellipsoids,
     is_disturbed,
     normalised,
+    rough_ellipsoids,
 )
 from rmpcgen.certificate.fitting import SMALLEST_TERMINAL, fitted, offset_free_growth
 from rmpcgen.certificate.gains import FEW_FACES, WORD_PRICE, PolytopeSearch, lqr_gains, suits_polytopes
 from rmpcgen.certificate.margins import Margins
 from rmpcgen.certificate.polytopes import Work, nest_for
 from rmpcgen.certificate.record import InvariantSet, Table
+from rmpcgen.certificate.refining import around, innermost
 from rmpcgen.certificate.shapes import Polytope, Shape
 from rmpcgen.certificate.targets import Targets
 from rmpcgen.problem import Problem
@@ -27,6 +29,7 @@ from rmpcgen.records import Array, Progress, silent
 from rmpcgen.teacher import Labels, Teacher
 
 _WORTHWHILE = 0.002  # of the region: the least that a polytope must add, beyond the price of its constants
+_WIDE_FINAL_SET, _MOST_LINKS = 0.1, 6  # a scaled final set that calls for refining, and the ellipsoids in such a chain
 _MOST_POLYTOPES = 3  # of each tier
 _WORK = 1e9, 6e10  # for the first gains, and for each whole region that is left to gain: about 2 s and 120 s
 _AT_REST = 4  # a multiply-add in every step costs as much as so many constants
@@ -138,6 +141,26 @@ class _Selection:
             tables.append([each for each in tables[-1] if each.F is not widest.F])
         return min(tables, key=self._loss)
 
+    def refined(self, sets: list[InvariantSet], progress: Progress) -> list[InvariantSet]:
+        """A chain of ellipsoids in their place, if these are ellipsoids with a wide final set and that does better."""
+        chain = make_chain(self.margins, sets)
+        first = chain.sets[0]
+        if self.problem.vouches_after_kicks or self.problem.soft or first.shape.kind != "ellipsoid":
+            return sets
+        if self._final_size(chain) < _WIDE_FINAL_SET:
+            return sets
+        tables, links = [sets], [innermost(self.padded, [each for each in sets if each.shape.kind == "ellipsoid"])]
+        for turn in range(_MOST_LINKS):
+            progress("Choosing the guard's table: refining", turn, _MOST_LINKS)
+            if not np.isfinite(self.final_size(table := self.sound(normalised(links)))):
+                break
+            tables.append(table)
+            if turn and self._loss(table) > self._loss(tables[-2]) - _WORTHWHILE:
+                break
+            links.append(around(self.padded, links[-1], self.targets, ~self.covered(table)))
+        progress("Choosing the guard's table: refining", _MOST_LINKS, _MOST_LINKS)
+        return min(tables, key=self._loss)
+
     def pruned(self, sets: list[InvariantSet]) -> list[InvariantSet]:
         """Leave out each set that widens the final set by more than it covers, or that earns nothing.
 
@@ -172,6 +195,9 @@ def find_start(teacher: Teacher, z: Array) -> Start | None:
         search = selection.search(lqr_gains(problem), False, _WORK[0])
         if (found := search.steadiest(_WORK[0])) and np.isfinite(selection.final_size([found])):
             return Start(None, [found, *selection.nests(found)])
+    if not problem.vouches_after_kicks and (rough := rough_ellipsoids(teacher.at, selection.margins, z)):
+        sets = selection.sound(normalised([innermost(selection.padded, rough)]))
+        return Start(None, sets) if np.isfinite(selection.final_size(sets)) else None
     return None
 
 
@@ -200,5 +226,6 @@ def design_tables(
     progress(f"{stage}: polytopes", 0, 1)
     best = selection.pruned(_with_polytopes(selection, sets))
     progress(f"{stage}: polytopes", 1, 1)
-    has_more = any(all(each is not one for one in sets) for each in best)
+    best = selection.refined(best, progress)
+    has_more = any(isinstance(each.shape, Polytope) and all(each is not one for one in sets) for each in best)
     return [Table(tuple(each)) for each in ([best, selection.pruned(sets)] if has_more else [best])]

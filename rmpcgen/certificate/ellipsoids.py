@@ -108,6 +108,13 @@ def _first(at: Coordinates, margins: Margins, z: Array) -> EllipsoidStart | None
     return None
 
 
+def rough_ellipsoids(at: Coordinates, margins: Margins, z: Array) -> list[InvariantSet]:
+    """Some that contract with no disturbance and no error, to be refined. They need not be sound."""
+    problem, request = at.problem, _probe(at, z)[1]
+    calm = replace(at, problem=replace(problem, D=0 * problem.D, sensor=0 * problem.sensor))
+    return [each for rho in _rates(problem) for each in solve_candidates(calm, request, rho, 1, margins.plant.setpoints)]
+
+
 def first_ellipsoids(at: Coordinates, margins: Margins, z: Array) -> EllipsoidStart | None:
     """With the spec's weights, and else with even ones: weights may shape a certificate, but do not decide on it."""
     if found := _first(at, margins, z):

@@ -81,6 +81,12 @@ def setpoint_slopes(margins: Margins, shape: Shape) -> Array:
     )
 
 
+def most_slopes(margins: Margins, shape: Shape) -> Array:
+    """The most that each measure changes, if each entry of v does by one. Measured parameters add to that."""
+    spread = np.abs(shape.rows[:, : margins.n]) @ margins.plant.rest_spread
+    return shape.of_errors((np.abs(setpoint_slopes(margins, shape)) + spread).sum(1))
+
+
 def entry_slack(margins: Margins, core: Shape, shape: Shape) -> Array:
     """Where this is positive, every sample of a state in the core is under the set's `enter`."""
     return np.asarray(
@@ -90,13 +96,14 @@ def entry_slack(margins: Margins, core: Shape, shape: Shape) -> Array:
 
 def _terminal_slack(margins: Margins, core: Shape, shape: Shape) -> Array:
     """The wanted setpoint's own rest must be under `enter` too, though the applied one is rounded."""
-    off_rest = np.abs(shape.rows[:, : margins.n] @ margins.plant.rest[: margins.n]) @ margins.setpoint_error
+    rows, plant = shape.rows[:, : margins.n], margins.plant
+    off_rest = (np.abs(rows @ plant.rest[: margins.n]) + np.abs(rows) @ plant.rest_spread) @ margins.setpoint_error
     return np.asarray(entry_slack(margins, core, shape) - shape.of_errors(off_rest))
 
 
 def setpoint_step(margins: Margins, core: Shape, shape: Shape) -> float:
     """A change of the scaled v, in each entry, that takes a quarter of the slack. The proof allows for twice that."""
-    slopes = shape.of_errors(np.abs(setpoint_slopes(margins, shape)).sum(1))
+    slopes = most_slopes(margins, shape)
     return float((_terminal_slack(margins, core, shape) / (4 * slopes + 1e-100)).min())
 
 
@@ -130,7 +137,7 @@ def terminal_for(margins: Margins, given: InvariantSet, least_step: float) -> In
     A settled state cannot leave it. So if it can, it also holds the rests that have no offset.
     """
     core = given.core
-    slopes = core.of_errors(np.abs(setpoint_slopes(margins, core)).sum(1))
+    slopes = most_slopes(margins, core)
     size = core.extent[: margins.n].max()
     lacking = 4 * least_step * slopes - _terminal_slack(margins, core, core)
     entered, offset_free = (1 + lacking / core.bound).max(), offset_free_growth(margins, core)

@@ -40,11 +40,13 @@ def conversion_error(problem: Problem, io: Interface) -> tuple[Array, float]:
     """
     frame = problem.frame
     origin, scale = frame.on_z_and_u(frame.origin), frame.on_z_and_u(frame.scale)
-    relative = (frame.nr + 4) * EPS
+    relative = (frame.nr + 4 + bool(frame.measured)) * EPS
     error = np.abs(io.origin * io.unit - origin) + relative * np.abs(origin)
     if frame.tracking:
         shift, farthest = frame.on_z_and_u(frame.tracking.shift), np.abs(reach(frame.tracking)).max(0)
         error += (np.abs(io.shift * io.unit[:, None] / io.r_unit - shift) + 2 * relative * np.abs(shift)) @ farthest
+    if frame.measured:
+        error += frame.on_z_and_u(frame.measured.rest_rounding) * scale
     return SPARE * (error / scale + 2 * io.arithmetic.unit), SPARE * relative
 
 
@@ -69,14 +71,16 @@ class Margins:
         self.setpoint_error = setpoint_error(problem, io)
         self.sensor = np.diag(plant.sensor)[:, plant.sensor > 0]
         self.lower, self.upper = (
-            self._clips(problem, *ends) for ends in ((io.u_low, io.du_low), (io.u_high, io.du_high))
+            self._clips(problem, *ends) for ends in ((0, io.u_low, io.du_low), (1, io.u_high, io.du_high))
         )
 
-    def _clips(self, problem: Problem, end: Array, change: Array) -> Array:
+    def _clips(self, problem: Problem, side: int, end: Array, change: Array) -> Array:
         """What one side of the emitted clip holds u to, as maps from (s, 1): the input limit, and any rate limit."""
         n, m, io = self.n, self.m, self.io
         origin = problem.frame.origin[-m:] / io.unit[n:]
         maps = [np.column_stack([np.zeros((m, n)), -self.plant.rest[n:], (end - origin) / io.scale[n:]])]
+        if measured := problem.frame.measured:  # the clip then moves, but never comes nearer to the rest than this
+            maps = [np.column_stack([np.zeros((m, self.d)), measured.room[side]])]
         if len(change):
             maps.append(np.column_stack([np.eye(n, self.d)[n - m :], change / io.scale[n:]]))
         return np.array(maps)
@@ -87,7 +91,7 @@ class Margins:
         problem, plant = self.problem, self.plant
         if not (problem.frame.tracking and problem.frame.loads):
             return np.zeros((0, self.d))
-        rests = guarded_rests(problem)[some_vertices(problem.plant)]
+        rests = guarded_rests(problem)[some_vertices(problem.estimator.plant if problem.estimator else problem)]
         v = np.broadcast_to(
             rest_corners(problem)[0] / setpoint_scale(problem.frame.tracking), (*rests.shape[:2], self.d - self.n)
         )

@@ -101,3 +101,9 @@ class Targets:
     def held(self, shape: Shape) -> Array:
         on_the_way = shape.meets(self.waypoints, self.ways).repeat(_WAYPOINT_WEIGHT)
         return np.concatenate([shape.levels(self.starts) <= 1, on_the_way])
+
+    def segments(self) -> tuple[Array, Array, Array]:
+        """All the points and their ways, and for each entry of `held` its row among them."""
+        rows = np.arange(len(self.starts) + len(self.waypoints))
+        counts = np.where(rows < len(self.starts), 1, _WAYPOINT_WEIGHT)
+        return np.vstack([self.starts, self.waypoints]), np.vstack([0 * self.starts, self.ways]), rows.repeat(counts)

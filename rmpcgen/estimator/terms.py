@@ -8,7 +8,7 @@ import numpy as np
 
 from rmpcgen.intervals import Interval, exact, joined
 from rmpcgen.problem import Frame, Problem
-from rmpcgen.problem.interface import EPS, FLOAT, fixed_point
+from rmpcgen.problem.interface import EPS, FLOAT, exact_in_both, fixed_point
 from rmpcgen.records import Array
 
 _SAMPLING = 1e-12  # of the largest entry: covers the doubles in which the plant was sampled
@@ -31,7 +31,7 @@ class Formats:
         self.unit = self.fixed.unit
 
     def factors(self, table: Array, direction: int = 0) -> Array:
-        return FLOAT.signal(self.fixed.coefficients(table, direction), direction)
+        return exact_in_both(table, direction)
 
     def signal(self, values: Array, direction: int = 0) -> Array:
         return FLOAT.signal(self.fixed.signal(values, direction), direction)

@@ -6,21 +6,25 @@ from dataclasses import replace
 import numpy as np
 
 from rmpcgen.errors import InputError
+from rmpcgen.problem.bank import sampled_bank
 from rmpcgen.problem.between import enclose_between
 from rmpcgen.problem.enclosure import enclose
 from rmpcgen.problem.family import Family, read_family
 from rmpcgen.problem.limits import Span, deviations, read_limits, scaled_limits
 from rmpcgen.problem.loads import estimated_loads
 from rmpcgen.problem.modes import typical_move
+from rmpcgen.problem.moving_limits import read_moving_limits
 from rmpcgen.problem.operating_point import about_rest, read_operating_point
 from rmpcgen.problem.outputs import read_outputs, state_error
 from rmpcgen.problem.record import EXTENT, Between, Choices, Frame, Limits, Problem
 from rmpcgen.problem.region import read_region, within_reach
-from rmpcgen.problem.setpoints import as_chosen, reach, read_tracking, with_drift
+from rmpcgen.problem.scheduling import about_moving_rest, rest_range, with_measured
+from rmpcgen.problem.setpoints import as_chosen, reach, read_tracking, wanted_reach, with_drift
 from rmpcgen.records import Array
 from rmpcgen.spec import Spec, arrays
 from rmpcgen.spec.schema import MAX_DISTURBANCES
 
+_CLOSER = 8  # a measured parameter has a wide range, beside which the usual remainder would outweigh its error
 _FARTHEST_ORIGIN = 1e5  # in scales: float32 then resolves the region to under 1%
 
 
@@ -109,10 +113,12 @@ def augment(frame: Frame, AB: Array, memory: float = 1) -> Array:
     return result
 
 
-def _scaled_limits(spec: Spec, frame: Frame, limits: dict[str, Span]) -> tuple[Limits, Limits]:
+def _scaled_limits(spec: Spec, frame: Frame, limits: dict[str, Span], room: Array | None = None) -> tuple[Limits, Limits]:
+    """`room` stands for the input limits, about any rest."""
     n, m, nz, soft = frame.nx, frame.nu, frame.nz, spec.limits.soft
     u = np.eye(nz + m)[nz:] * frame.scale[n:, None]
-    moves = [(list(frame.inputs), u, *deviations(limits["u"], frame), "u" in soft)]
+    low, high = deviations(limits["u"], frame) if room is None else room
+    moves = [(list(frame.inputs), u, low, high, "u" in soft)]
     if frame.remembers:
         rates = [f"rate of {name}" for name in frame.inputs]
         moves.append((rates, u - np.roll(u, -m, axis=1), frame.du_min, frame.du_max, False))
@@ -139,6 +145,37 @@ def _between(family: Family, frame: Frame, states: Limits, factors: Array, choic
     noise = remainder[:, n + m :] @ factors[added:]
     return Between(
         hard.repeat(counts), rows[:, : n + m] @ place, D, remainder[:, : n + m] @ place, noise, added > 0, chosen
+    )
+
+
+def _matrices(frame: Frame, plants: Array, E: Array, factors: Array) -> tuple[Array, Array, Array]:
+    """A, B and D of `Problem`, from scaled plants of the family and the scaled disturbance.E."""
+    n, nz, width = frame.nx, frame.nz, frame.nx + frame.nu
+    AB, added = augment(frame, plants[:, :, :width]), np.broadcast_to(E, (len(plants), *E.shape))
+    D = np.pad(np.concatenate([added, plants[:, :, width:]], axis=2), ((0, 0), (0, nz - n), (0, 0)))
+    return AB[:, :, :nz], AB[:, :, nz:], D * factors
+
+
+def _for_the_guard(spec: Spec, problem: Problem, limits: dict[str, Span]) -> Problem:
+    """z is taken from a rest that the measured parameters move. That takes room in each limit, and is a disturbance."""
+    frame, measured = problem.frame, problem.frame.measured
+    assert measured
+    tightened = dict(limits)
+    for key, span in ((key, limits[key]) for key in ("x", "psi")):
+        low, high = rest_range(frame, span.rows * frame.scale)
+        tightened[key] = replace(span, low=span.low - low, high=span.high - high)
+    step = frame.on_z_and_u(measured.rest_step)[: frame.nz]
+    columns = np.diag(step)[:, step > 0]
+    ones = np.ones(columns.shape[1])
+    moves, states = _scaled_limits(spec, frame, tightened, measured.room * frame.scale[frame.nx :])
+    return replace(
+        problem,
+        D=np.concatenate([np.broadcast_to(columns, (len(problem.D), *columns.shape)), problem.D], axis=2),
+        w_min=np.append(-ones, problem.w_min),
+        w_max=np.append(ones, problem.w_max),
+        moves=moves,
+        states=states,
+        vouches_after_kicks=False,
     )
 
 
@@ -182,7 +219,8 @@ def assemble(spec: Spec, choices: Choices | None = None, at: Mapping[str, float]
         w_min, w_max = np.append(w_min, 1), np.append(w_max, 1)
     x0 = origin[:n]
     Q, R, dR = _weights(spec, n, m)
-    limits = read_limits(spec, stated, origin, n)
+    moving = read_moving_limits(spec, m)
+    limits = read_limits(spec, stated, origin, n, moving.outermost if moving else None)
     region = read_region(spec, stated, origin, limits["x"])
     sensor = state_error(spec.sensor, n)
 
@@ -196,45 +234,46 @@ def assemble(spec: Spec, choices: Choices | None = None, at: Mapping[str, float]
     x_scale, frame = scale[:n], _frame(spec, names, origin, scale, limits, bool(dR.any()))
     nz = frame.nz
 
+    tracking = read_tracking(spec.tracking, family, stated, scale) if spec.tracking else None
+    if tracking and choices:
+        tracking = as_chosen(tracking, choices, scale)
+    frame = _with_finite_clip(replace(frame, tracking=tracking), "u" in spec.limits.soft)
+    outputs = read_outputs(spec.sensor, frame, middle[:, :n] * x_scale / x_scale[:, None])
+    if moving:
+        frame = with_measured(family, frame, moving, has_constant, choices.polynomials if choices else None, not outputs)
+
     w_size = np.maximum(-w_min, w_max)
     columns, factors = [scale, w_size[E.shape[1] :]], np.ones(len(w_max))
-    tracking = read_tracking(spec.tracking, family, stated, scale) if spec.tracking else None
-    if tracking:
-        tracking = as_chosen(tracking, choices, scale) if choices else tracking
-        family, farthest = (
-            with_drift(family, tracking),
-            np.abs(reach(replace(tracking, headroom=0 * tracking.r0))).max(0),
-        )
+    if tracking := frame.tracking:
+        family = with_drift(family, tracking)
+        farthest = np.abs(wanted_reach(replace(tracking, headroom=0 * tracking.r0))).max(0)
         # The drift is enclosed for setpoints of this size, which is never zero, and then scaled to their reach.
         columns.append(farthest + (farthest == 0) * (np.abs(tracking.C) @ x_scale))
         factors = np.concatenate([factors, np.abs(reach(tracking)).max(0) / columns[-1]])
-    family = family.fixed(at or {}).scaled(x_scale, np.concatenate(columns))
-    enclosure = enclose(family, choices.vertices if choices else None)
-    AB = augment(frame, enclosure.vertices[:, :, : n + m], 1)
-    A, B = AB[:, :, :nz], AB[:, :, nz:]
-    added = np.broadcast_to(E * w_size[: E.shape[1]] / x_scale[:, None], (len(A), *E.shape))
-    D = np.pad(np.concatenate([added, enclosure.vertices[:, :, n + m :]], axis=2), ((0, 0), (0, nz - n), (0, 0)))
-    noise = np.pad(enclosure.remainder[:, n + m :], ((0, nz - n), (0, 0)))
+    E = E * w_size[: E.shape[1]] / x_scale[:, None]
+    guarded = about_moving_rest(family, frame, has_constant) if moving else family.fixed(at or {})
+    misread = np.ones(guarded.corners.shape[2] - family.corners.shape[2])
+    guarded = guarded.scaled(x_scale, np.concatenate([scale, misread, *columns[1:]]))
+    enclosure = enclose(guarded, choices.vertices if choices else None, _CLOSER if spec.measured else 1)
+    true_factors, factors = factors, np.insert(factors, E.shape[1], misread)
+    A, B, D = _matrices(frame, enclosure.vertices, E, factors)
+    noise = np.pad(enclosure.remainder[:, n + m :], ((0, nz - n), (0, 0))) * factors[E.shape[1] :]
+    w_min, w_max = (each / (w_size + (w_size == 0)) for each in (w_min, w_max))
 
-    D, noise = D * factors, noise * factors[E.shape[1] :]
-    frame = _with_finite_clip(replace(frame, tracking=tracking), "u" in spec.limits.soft)
-    remainder = augment(frame, enclosure.remainder[:, : n + m], 0)
-    outputs = read_outputs(spec.sensor, frame, middle[:, :n] * x_scale / x_scale[:, None])
-    sensor = np.zeros(nz) if outputs else np.pad(sensor / x_scale, (0, nz - n))
     moves, states = _scaled_limits(spec, frame, limits)
     inputs = np.array(deviations(limits["u"], frame))
-    previous = np.minimum(np.abs(inputs).min(0), move)
+    previous = np.minimum(np.abs(frame.measured.room * scale[n:] if frame.measured else inputs).min(0), move)
     problem = Problem(
         frame=frame,
         A=A,
         B=B,
         middle=augment(frame, middle * scale / x_scale[:, None], 1),
         D=D,
-        w_min=w_min / (w_size + (w_size == 0)),
-        w_max=w_max / (w_size + (w_size == 0)),
-        remainder=remainder,
+        w_min=np.insert(w_min, E.shape[1], -misread),
+        w_max=np.insert(w_max, E.shape[1], misread),
+        remainder=augment(frame, enclosure.remainder[:, : n + m], 0),
         noise=noise.sum(1),
-        sensor=sensor,
+        sensor=np.zeros(nz) if outputs else np.pad(sensor / x_scale, (0, nz - n)),
         Q=np.pad(Q * np.outer(x_scale, x_scale), (0, nz - n)),
         R=R * np.outer(scale[n:], scale[n:]),
         dR=dR * np.outer(scale[n:], scale[n:]),
@@ -242,14 +281,22 @@ def assemble(spec: Spec, choices: Choices | None = None, at: Mapping[str, float]
         has_constant=has_constant,
         moves=moves,
         states=states,
-        between=_between(family, frame, states, factors, choices),
+        between=None,
         region_min=(np.concatenate([region.low - x0, -previous]) / scale)[:nz],
         region_max=(np.concatenate([region.high - x0, previous]) / scale)[:nz],
         enclosure=enclosure.method,
         vertices=enclosure.vertices if enclosure.chosen else None,
         outputs=outputs,
     )
+    if moving:
+        true = family.fixed(at or {}).scaled(x_scale, np.concatenate(columns))
+        plants, groups = sampled_bank(true, moving.readings, at or {})
+        A, B, D = _matrices(frame, plants, E, true_factors)
+        bank = replace(problem, A=A, B=B, D=D, w_min=w_min, w_max=w_max, groups=groups)
+        problem = _for_the_guard(spec, replace(problem, bank=bank), limits)
+        factors = np.concatenate([np.ones(problem.D.shape[2] - len(factors)), factors])
+    problem = replace(problem, between=_between(guarded, frame, problem.states, factors, choices))
     if tracking and spec.tracking and spec.tracking.integral:
         loads = estimated_loads(problem, choices.load_gain if choices else None)
-        problem = replace(problem, frame=replace(frame, tracking=replace(tracking, loads=loads)))
-    return problem
+        frame = replace(frame, tracking=replace(tracking, loads=loads))
+    return replace(problem, frame=frame, bank=problem.bank and replace(problem.bank, frame=frame))

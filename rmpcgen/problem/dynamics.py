@@ -46,6 +46,7 @@ class Dynamics:
     sensor: Array  # the most that each entry of z is measured wrongly
     setpoints: Array  # the least v, and the greatest
     rest: Array  # how the scaled equilibrium moves with v: rows for z, and then for u
+    rest_spread: Array  # for z: the most that measured parameters add to that
     limits: Bounded
 
     @property
@@ -147,5 +148,6 @@ def dynamics_of(problem: Problem) -> Dynamics:
         sensor=problem.sensor,
         setpoints=restating.ends + np.array([[-_THINNEST], [_THINNEST]]),
         rest=restating.rest,
+        rest_spread=measured.slopes[: problem.n] if (measured := problem.frame.measured) else 0 * restating.rest[: problem.n],
         limits=_limits(problem, restating),
     )

@@ -67,14 +67,14 @@ def residuals(vertices: Array, nodes: Array) -> Array:
     return np.asarray(nodes - weights / weights.sum(1, keepdims=True) @ vertices)
 
 
-def _hull(corners: Array, nodes: Array) -> Array:
+def _hull(corners: Array, nodes: Array, closer: float) -> Array:
     """Vertices whose hull comes close to the nodes.
 
     The worst node m, with projection p, adds the vertex p + 2 (m - p): where the tangents of a parabola meet. Being an
     affine combination of plants, it keeps any equilibrium that they share.
     """
     vertices, some = np.unique(corners, axis=0), nodes[:: max(1, len(nodes) // 1500)]
-    most, close = min(MAX_VERTICES, len(vertices) * 2 + 4), _CLOSE * np.ptp(nodes, axis=0).max()
+    most, close = min(MAX_VERTICES, len(vertices) * 2 + 4), _CLOSE / closer * np.ptp(nodes, axis=0).max()
     while len(vertices) < most:
         residual = residuals(vertices, some)
         worst = np.linalg.norm(residual, axis=1).argmax()
@@ -84,8 +84,11 @@ def _hull(corners: Array, nodes: Array) -> Array:
     return vertices
 
 
-def enclose(family: Family, vertices: Array | None = None) -> Enclosure:
-    """Any `vertices` are sound, since the remainder is measured from them. By default they are chosen here."""
+def enclose(family: Family, vertices: Array | None = None, closer: float = 1) -> Enclosure:
+    """Any `vertices` are sound, since the remainder is measured from them. By default they are chosen here.
+
+    `closer` asks for a remainder that is so many times smaller than usual.
+    """
     shape = family.corners.shape[1:]
     family = with_blends_gridded(family)
     blended = family.dt is not None and len(family.corners) > 1
@@ -106,7 +109,7 @@ def enclose(family: Family, vertices: Array | None = None) -> Enclosure:
         bend = bend + blend_bend(written, family.dt) / 8  # Jensen's gap: half of a variance of at most spread^2 / 4
     nodes = family.sample(written).reshape(len(written), -1)
     if vertices is None:
-        vertices = _hull(corners.reshape(len(corners), -1), nodes)
+        vertices = _hull(corners.reshape(len(corners), -1), nodes, closer)
     residual = np.abs(residuals(vertices.reshape(len(vertices), -1), nodes)).max(0)
     remainder = (residual + ROUNDING * np.abs(nodes).max(0)).reshape(shape) + bend
     if not remainder.max() < 1e3:

@@ -6,7 +6,7 @@ import numpy as np
 
 from rmpcgen.errors import InputError
 from rmpcgen.problem.record import EXTENT, Frame
-from rmpcgen.problem.setpoints import reach, setpoint_scale
+from rmpcgen.problem.setpoints import reach, setpoint_scale, wanted_reach
 from rmpcgen.records import Array
 
 EPS = 2.0**-24  # the relative rounding error of binary32
@@ -63,9 +63,14 @@ class Arithmetic:
 FLOAT = Arithmetic()
 
 
+def exact_in_both(table: Array, direction: int = 0) -> Array:
+    """Factors that floats and any fixed point hold exactly."""
+    return FLOAT.signal(Arithmetic(0).coefficients(table, direction), direction)
+
+
 @dataclass(frozen=True)
 class Aim:
-    """What the proposer aims at: a setpoint, and then any estimated load. They are NAME_net's last inputs.
+    """What the proposer aims at: a setpoint, any estimated load, and any readings. They are NAME_net's last inputs.
 
     The rest that they stand for is the origin + shift @ (their value - centre). None of this is in the proof.
     """
@@ -76,6 +81,20 @@ class Aim:
     low: Array  # about the centre
     high: Array
     shift: Array
+
+
+@dataclass(frozen=True)
+class Moving:
+    """What the readings move, as polynomials in the scaled q. Their values are in working units."""
+
+    powers: Array
+    factors: Array  # as `Polynomials.factors`
+    rest: Array  # for z and u: for each entry of the working v, and then alone
+    clip: Array  # any least inputs and greatest inputs, and then any radius
+    tightest: Array
+    has_box: bool
+    norm: Array  # the factors, powers of two, from each input to the radius's units. Empty with no radius
+    room: Array  # of the fallback's scaled move
 
 
 @dataclass(frozen=True)
@@ -101,6 +120,7 @@ class Interface:
     du_low: Array  # empty without a rate limit
     du_high: Array
     aim: Aim
+    moving: Moving | None = None
 
     @property
     def nz(self) -> int:
@@ -113,13 +133,17 @@ class Interface:
 
 
 def _aim(frame: Frame, number: Arithmetic, unit: Array) -> Aim:
-    tracking, loads = frame.tracking, frame.loads
-    if not tracking:
-        return Aim(none := np.zeros(0), none, none, none, none, np.zeros((len(unit), 0)))
-    scale, centre, (low, high), shift = setpoint_scale(tracking), tracking.r0, reach(tracking), tracking.shift
-    if loads:
-        scale, centre = np.append(scale, LOAD_SCALE * frame.scale[: frame.nx]), np.append(centre, 0 * loads.most)
-        low, high, shift = np.append(low, -loads.most), np.append(high, loads.most), np.hstack([shift, loads.shift])
+    none, rows = np.zeros(0), len(frame.scale)
+    parts = [(none, none, none, none, np.zeros((rows, 0)))]
+    if tracking := frame.tracking:
+        parts.append((setpoint_scale(tracking), tracking.r0, *wanted_reach(tracking), tracking.shift))
+    if loads := frame.loads:
+        parts.append((LOAD_SCALE * frame.scale[: frame.nx], 0 * loads.most, -loads.most, loads.most, loads.shift))
+    if frame.measured:
+        readings = frame.measured.readings
+        half = readings.span * readings.scale
+        parts.append((readings.scale, readings.centre, -half, half, np.zeros((rows, len(half)))))
+    scale, centre, low, high, shift = (np.hstack(each) for each in zip(*parts, strict=True))
     own = scale if number.fixed else np.ones_like(scale)
     return Aim(
         unit=own,
@@ -131,10 +155,34 @@ def _aim(frame: Frame, number: Arithmetic, unit: Array) -> Aim:
     )
 
 
+def _moving(frame: Frame, number: Arithmetic, unit: Array) -> Moving | None:
+    if not (measured := frame.measured):
+        return None
+    fitted, m, scale = measured.fitted, frame.nu, frame.on_z_and_u(frame.scale) / unit
+    per_v = np.ones(frame.nr + 1)
+    if frame.tracking and not number.fixed:
+        per_v[:-1] = 1 / setpoint_scale(frame.tracking)
+    radius = [1.0 if number.fixed else measured.radius_scale] * measured.has_circle
+    sizes = np.concatenate([*[scale[-m:]] * (2 * measured.has_box), radius])
+    inward = np.where(np.arange(len(sizes)) < m * measured.has_box, 1, -1)
+    tightest = measured.tightest * sizes
+    return Moving(
+        powers=fitted.powers,
+        factors=np.array(fitted.factors, int).reshape(-1, 2),
+        rest=frame.on_z_and_u(fitted.rest) * scale[:, None, None] * per_v[:, None],
+        clip=measured.clip * sizes[:, None],
+        tightest=np.where(inward > 0, number.signal(tightest, 1), number.signal(tightest, -1)),
+        has_box=measured.has_box,
+        norm=(unit[-m:] / measured.radius_scale if number.fixed else np.ones(m))[: m * measured.has_circle],
+        room=np.array([number.signal(measured.room[0], -1), number.signal(measured.room[1], 1)]),
+    )
+
+
 def rest_travel(frame: Frame) -> Array:
-    """How far the setpoints move the equilibrium's states and inputs from the operating point, in physical units."""
-    tracking = frame.tracking
-    return np.abs(tracking.shift) @ np.abs(reach(tracking)).max(0) if tracking else np.zeros(len(frame.origin))
+    """How far setpoints and measured parameters move the rest's states and inputs, in physical units."""
+    tracking, measured = frame.tracking, frame.measured
+    travel = np.abs(tracking.shift) @ np.abs(wanted_reach(tracking)).max(0) if tracking else np.zeros(len(frame.origin))
+    return travel + measured.travel * frame.scale if measured else travel
 
 
 def fixed_point(frame: Frame) -> Arithmetic:
@@ -142,6 +190,9 @@ def fixed_point(frame: Frame) -> Arithmetic:
     largest = (np.abs(frame.origin) + 2 * rest_travel(frame)) / frame.scale + EXTENT + 2
     if tracking := frame.tracking:
         largest = np.append(largest, np.abs(tracking.r0) / setpoint_scale(tracking) + 2)
+    if measured := frame.measured:
+        largest = np.append(largest, np.abs(measured.readings.centre) / measured.readings.scale + EXTENT)
+        largest = np.append(largest, np.abs(measured.fitted.rest).sum((1, 2)))
     return Arithmetic(SIGNAL_BITS - int(np.ceil(np.log2(largest.max() + 1))))
 
 
@@ -189,4 +240,5 @@ def make_interface(frame: Frame, fixed: bool = False) -> Interface:
         du_low=du_low[rated],
         du_high=du_high[rated],
         aim=_aim(frame, arithmetic, unit),
+        moving=_moving(frame, arithmetic, unit),
     )

@@ -35,8 +35,12 @@ def read_span(key: str, low: object, high: object, rows: Array, stated: Array, o
     return Span(key, rows, bottom, top)
 
 
-def read_limits(spec: Spec, stated: Array, origin: Array, n: int) -> dict[str, Span]:
+def read_limits(spec: Spec, stated: Array, origin: Array, n: int, outermost: Array | None) -> dict[str, Span]:
+    """`outermost` stands for the input limits, where those move or are round."""
     given, unit, m = spec.limits, np.eye(len(origin)), len(origin) - n
+    u_min, u_max = (given.u_min, given.u_max) if outermost is None else outermost.tolist()
+    if outermost is not None and given.u_min is None and (stated[n:] != 0).any() and given.u_max is not None:
+        raise InputError("limits.u_min is missing, and operating_point.u is not zero: give both u_min and u_max.")
     bounded = given.psi_max is not None or given.psi_min is not None
     if (given.Psi is not None) != bounded:
         raise InputError(f"limits.{'Psi' if bounded else 'psi_max'} is missing: limits.Psi and its bounds go together.")
@@ -48,7 +52,7 @@ def read_limits(spec: Spec, stated: Array, origin: Array, n: int) -> dict[str, S
         "psi": read_span(
             "limits.psi", given.psi_min, given.psi_max, Psi @ unit[:n], stated, origin, "row of limits.Psi"
         ),
-        "u": read_span("limits.u", given.u_min, given.u_max, unit[n:], stated, origin, "input"),
+        "u": read_span("limits.u", u_min, u_max, unit[n:], stated, origin, "input"),
         "du": read_span("limits.du", given.du_min, given.du_max, np.zeros((m, n + m)), stated, origin, "input"),
     }
 

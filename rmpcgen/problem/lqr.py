@@ -83,13 +83,18 @@ def settling_steps(problem: Problem) -> int:
     return int(np.clip(5 / (1 - nominal_rate(problem)), 30, 300))
 
 
-def weighed_size(problem: Problem, extent: Array) -> float:
-    """The root mean square of a set's scaled extents. Mostly they count as the cost and the setpoints weigh them."""
+def state_weights(problem: Problem) -> Array:
+    """How much each entry of z counts in a set's size. Mostly they count as the cost and the setpoints weigh them."""
     frame, weights = problem.frame, np.diag(problem.Q) / np.trace(problem.Q)
     if frame.tracking:
         tracked = np.pad((frame.tracking.C * frame.scale[: frame.nx]) ** 2, ((0, 0), (0, problem.n - frame.nx)))
         weights = (weights + (tracked / tracked.sum(1, keepdims=True)).mean(0)) / 2
-    return float(np.sqrt(((1 - _EVEN) * weights + _EVEN / problem.n) @ extent[: problem.n] ** 2))
+    return np.asarray((1 - _EVEN) * weights + _EVEN / problem.n)
+
+
+def weighed_size(problem: Problem, extent: Array) -> float:
+    """The root mean square of a set's scaled extents."""
+    return float(np.sqrt(state_weights(problem) @ extent[: problem.n] ** 2))
 
 
 def unobserved(A: Array, Q: Array) -> Array:

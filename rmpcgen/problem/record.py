@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.linalg import block_diag
 
+from rmpcgen.problem.measured import Measured, Polynomials
 from rmpcgen.problem.observer import Observer, ObserverChoices
 from rmpcgen.records import Array
 
@@ -56,6 +57,7 @@ class Tracking:
     shift: Array  # states, then inputs
     headroom: Array  # how far the applied setpoint may lie beyond the range: zero, but in a controller of format 1
     loads: Loads | None = None  # with tracking.integral
+    held: Array | None = None  # as in `Polynomials`; None where nothing is measured
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,7 @@ class Frame:
     du_min: Array
     du_max: Array
     tracking: Tracking | None
+    measured: Measured | None = None  # also for limits.u_norm alone
 
     @property
     def nx(self) -> int:
@@ -97,13 +100,17 @@ class Frame:
         return len(self.tracking.r0) if self.tracking else 0
 
     @property
+    def n_measured(self) -> int:
+        return len(self.measured.readings.names) if self.measured else 0
+
+    @property
     def loads(self) -> Loads | None:
         return self.tracking.loads if self.tracking else None
 
     @property
     def net_inputs(self) -> int:
-        """What NAME_net takes: the states, any previous input, any setpoint, and any estimated load."""
-        return self.nz + self.nr + bool(self.loads) * self.nx
+        """What NAME_net takes: the states, any previous input, any setpoint, any estimated load, and any readings."""
+        return self.nz + self.nr + bool(self.loads) * self.nx + self.n_measured
 
     @property
     def z_names(self) -> tuple[str, ...]:
@@ -131,9 +138,10 @@ class Frame:
         return np.concatenate([z, np.zeros((*z.shape[:-1], self.nz - count))], axis=-1)
 
     def net_input(self, z: Array) -> Array:
-        """What NAME_net takes for z, at the operating point's setpoint and with no load."""
+        """What NAME_net takes for z, at the operating point's setpoint, with no load, and at the middle readings."""
         r0 = self.tracking.r0 if self.tracking else np.zeros(0)
-        aim = np.pad(r0, (0, self.net_inputs - self.nz - self.nr))
+        readings = self.measured.readings.centre if self.measured else np.zeros(0)
+        aim = np.concatenate([r0, np.zeros(bool(self.loads) * self.nx), readings])
         return np.hstack([self.physical_z(z), np.tile(aim, (len(z), 1))])
 
 
@@ -181,6 +189,7 @@ class Choices:
     load_gain: float | None  # as `Loads.gain`; None where it is still to be chosen
     headroom: Array | None = None  # as in `Tracking`; None for zero
     observer: ObserverChoices | None = None
+    polynomials: Polynomials | None = None
 
 
 @dataclass(frozen=True)
@@ -229,12 +238,14 @@ class Problem:
     )  # the scaled [A, B, Ec, drift] that were chosen to enclose the plants; None for the spec's own
     outputs: Outputs | None = None
     estimator: Estimator | None = None
+    bank: "Problem | None" = None  # with measured parameters: true plants, about the operating point itself
+    groups: Array | None = None  # in such a bank, the physical readings. Its plants are split evenly among them
     vouches_after_kicks: bool = True  # whether a gain must keep the limits from any sample that is not ruled out
 
     @property
     def plant(self) -> "Problem":
         """The true plant, with the spec's own limits."""
-        return self.estimator.plant if self.estimator else self
+        return self.estimator.plant.plant if self.estimator else self.bank or self
 
     @property
     def ny(self) -> int:

@@ -63,14 +63,19 @@ def with_drift(family: Family, tracking: Tracking) -> Family:
 
 
 def reach(tracking: Tracking) -> tuple[Array, Array]:
-    """The range of the applied setpoint, less r0. It starts at the operating point, so it includes that."""
+    """The range of the applied setpoint, less r0."""
+    return wanted_reach(tracking) if tracking.held is None else (tracking.held[0], tracking.held[1])
+
+
+def wanted_reach(tracking: Tracking) -> tuple[Array, Array]:
+    """The range of the setpoint that is aimed at, less r0. It starts at the operating point, so it includes that."""
     low, high = tracking.r_min - tracking.headroom, tracking.r_max + tracking.headroom
     return np.minimum(low - tracking.r0, 0), np.maximum(high - tracking.r0, 0)
 
 
 def setpoint_scale(tracking: Tracking) -> Array:
     """The power of two that brings the applied setpoint within one."""
-    farthest = np.abs(reach(tracking)).max(0)
+    farthest = np.abs(wanted_reach(tracking)).max(0)
     return np.asarray(np.exp2(np.ceil(np.log2(farthest + (farthest == 0)))))
 
 

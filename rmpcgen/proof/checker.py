@@ -8,6 +8,7 @@ from scipy.spatial import QhullError
 from rmpcgen.certificate import Guard
 from rmpcgen.intervals import exact
 from rmpcgen.problem import Problem
+from rmpcgen.problem.interface import Moving, make_interface
 from rmpcgen.problem.record import EXTENT
 from rmpcgen.problem.setpoints import setpoint_scale
 from rmpcgen.proof.conditions import FLOAT_ROUNDING, Conditions
@@ -81,6 +82,10 @@ def _is_exact(guard: Guard) -> bool:
     )
 
 
+def _is_same(emitted: Moving | None, derived: Moving | None) -> bool:
+    return bool(emitted and derived) and all(map(np.array_equal, vars(emitted).values(), vars(derived).values()))
+
+
 def _interface(problem: Problem, guard: Guard, check: Conditions) -> Iterator[Finding]:
     frame, io, n = problem.frame, guard.interface, check.n
     unit, number, scale = io.unit[n:], io.arithmetic, frame.on_z_and_u(frame.scale)
@@ -104,6 +109,10 @@ def _interface(problem: Problem, guard: Guard, check: Conditions) -> Iterator[Fi
             inside and bool((io.du_low < 0).all() and (io.du_high > 0).all()),
         )
     held = exact(np.abs(io.shift)) @ np.maximum(-io.v_low, io.v_high)
+    if frame.measured:
+        held += frame.on_z_and_u(frame.measured.travel) * io.scale
+        own = make_interface(frame, number.fixed).moving
+        yield "the moving rest and limits are those of the spec", _is_same(io.moving, own)
     beyond, origin = (held + (EXTENT + 1) * io.scale)[:n], io.origin[:n]
     yield (
         "samples are clamped only beyond every set",
@@ -151,7 +160,8 @@ def _governor(problem: Problem, guard: Guard, check: Conditions) -> Iterator[Fin
         np.minimum(io.v_high, governor.r_high) * check.v_unit,
     )
     rounding = 2 * FLOAT_ROUNDING + check.unit
-    covered = (low <= wanted[0] + rounding) & (wanted[1] - rounding <= high)
+    held = wanted if tracking.held is None else wanted.clip(*(tracking.held / io.r_unit * check.v_unit))
+    covered = (low <= held[0] + rounding) & (held[1] - rounding <= high)
     beyond = (np.array([governor.r_low, governor.r_high]) * check.v_unit - wanted) * [[-1], [1]]
     yield "every setpoint of the spec can be applied", bool(covered.all() and (beyond <= 8 * error).all())
     yield (

@@ -30,11 +30,11 @@ class Conditions:
         farthest = np.maximum(-io.v_low, io.v_high) * self.v_unit
 
         # The guard's z or u is off the true one by at most  offset + relative |value|.
-        self.relative = (frame.nr + 4) * FLOAT_ROUNDING
+        self.relative = (frame.nr + 4 + bool(frame.measured)) * FLOAT_ROUNDING
         rest = exact(plant.rest) + Interval(0 * plant.rest, 1e-15 * np.abs(plant.rest))
         offset = abs(exact(io.origin / io.scale) - origin / scale) + self.relative * exact(np.abs(origin / scale))
         offset += (abs(rest - io.shift / io.scale[:, None] / self.v_unit) + 2 * self.relative * abs(rest)) @ farthest
-        offset += 2 * self.unit
+        offset += 2 * self.unit + (frame.on_z_and_u(frame.measured.rest_rounding) if frame.measured else 0)
         self.offset = joined(offset[: self.n], np.zeros(frame.nr), offset[self.n :])
 
         # The applied setpoint is off the wanted one by the error of r0, and by the rounding of r, of r - r0, and of
@@ -50,6 +50,9 @@ class Conditions:
             + ([joined(np.eye(n, self.d)[n - m :], (change / u_scale)[:, None])] if len(change) else [])
             for end, change in ((io.u_low, io.du_low), (io.u_high, io.du_high))
         ]
+        if frame.measured:  # the clip then moves, but never comes nearer to the rest than this
+            for side, room in zip(self.clips, frame.measured.room, strict=True):
+                side[0] = joined(np.zeros((m, self.d)), room[:, None])
 
     # ---- The error terms ----
 
@@ -192,8 +195,9 @@ class Conditions:
         """
         slopes = -(holder.rows[:, : self.n] @ self.plant.rest[: self.n])
         slopes = slopes if holder.is_ellipsoid else slopes + holder.rows[:, self.n :]
-        off_rest = abs(holder.rows[:, : self.n] @ self.plant.rest[: self.n]) @ self.setpoint_error
-        moved = holder.of_errors(abs(slopes) @ (2 * step * self.v_unit) + off_rest * float(step.any()))
+        spread = abs(holder.rows[:, : self.n]) @ self.plant.rest_spread
+        off_rest = (abs(holder.rows[:, : self.n] @ self.plant.rest[: self.n]) + spread) @ self.setpoint_error
+        moved = holder.of_errors((abs(slopes) + spread) @ (2 * step * self.v_unit) + off_rest * float(step.any()))
         return (holder.measures_over(core) + moved + self.epsilon(holder, emitted.rows)).at_most(emitted.enter)
 
     # ---- A proposed move ----

@@ -71,6 +71,11 @@ class Plant(Section):
     parameters: dict[str, Numbers] = {}
 
 
+class Reading(Section):
+    error: Annotated[float, Field(ge=0, allow_inf_nan=False, strict=True)]
+    rate: Annotated[float, Field(ge=0, allow_inf_nan=False, strict=True)]
+
+
 class Cost(Section):
     Q: Numbers
     R: Numbers
@@ -80,6 +85,7 @@ class Cost(Section):
 class Limits(Section):
     u_min: Numbers = None
     u_max: Numbers = None
+    u_norm: Numbers = None
     x_min: Numbers = None
     x_max: Numbers = None
     du_min: Numbers = None
@@ -153,6 +159,7 @@ class Budget(Section):
 class Spec(Section):
     name: Annotated[str, AfterValidator(_identifier)]
     plant: Plant
+    measured: dict[str, Reading] = {}
     cost: Cost
     limits: Limits = Limits()
     region: Region = Region()
