@@ -109,7 +109,7 @@ def offset_free_growth(margins: Margins, shape: Shape) -> float:
 
 
 def snug_terminal(margins: Margins, given: InvariantSet) -> InvariantSet | None:
-    """A smaller terminal set than `given`: one that a sample at rest shows the state to be in, if no sample in the core.
+    """A smaller terminal set than `given`. A sample at rest shows the state to be in it, if not one from the core.
 
     It spares the final set most of twice the sensor's error. That pays where the error is seldom near its bound.
     """

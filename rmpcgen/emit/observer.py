@@ -10,7 +10,7 @@ from rmpcgen.records import Array
 
 
 def output_interface(estimator: Estimator, io: Interface) -> tuple[Array, Array, Array]:
-    """In working units: the outputs at the operating point, the box past which a sample is lost, and one scaled unit."""
+    """In working units: the outputs at the operating point, the box that samples are clamped to, and their scale."""
     outputs, observer, number = estimator.outputs, estimator.observer, io.arithmetic
     scale = np.ones_like(outputs.scale) if number.fixed else outputs.scale
     origin = number.signal(outputs.origin / outputs.scale * scale)
@@ -28,7 +28,7 @@ def observer_tables(problem: Problem, io: Interface) -> list[CTable]:
     origin, (low, high), scale = output_interface(estimator, io)
     tables = [
         make.signal(
-            "Y_ORIGIN", origin, "The measured outputs at the operating point, and the box past which a sample is lost."
+            "Y_ORIGIN", origin, "The measured outputs at the operating point, and the box they are clamped to."
         ),
         make.signal("Y_LOW", low),
         make.signal("Y_HIGH", high),
@@ -43,6 +43,7 @@ def observer_tables(problem: Problem, io: Interface) -> list[CTable]:
         make.signal("FIRST_BOUND", observer.first_bound, "At the start, after a lost sample, and at most to certify."),
         make.signal("LOST_BOUND", observer.lost_bound),
         make.signal("MOST_BOUND", observer.most_bound),
+        make.signal("LOST_ERROR", observer.lost_error, "What NAME_estimate gives while there is no sample to go by."),
         make.signal("FARTHEST", observer.farthest, "An estimate that lies farther out counts as lost."),
         make.signal("RANGE_LOW", observer.range[0, : len(observer.noise)], "The states of a certified run."),
         make.signal("RANGE_HIGH", observer.range[1, : len(observer.noise)]),

@@ -50,7 +50,7 @@ def state_fields(code: Code) -> list[Field]:
         fields += [
             Field("phase", "int32_t", 0, "whether the last sample was taken, was lost, or is still to come"),
             Field("estimate", real, frame.nx, "of the state at the latest sample"),
-            Field("error", real, frame.nx, "the most that this is off", "MOST_ERROR"),
+            Field("error", real, frame.nx, "the most that this is off", "AT(LOST_ERROR[i])"),
             Field("bound", real, len(estimator.observer.decay), "what that error follows from", "AT(FIRST_BOUND[i])"),
             Field("applied", real, frame.nu, "the input that was applied last", u0),
             Field("sent", real, (frame.delay + 1) * frame.nu, "the inputs that reach the plant, from the oldest on"),

@@ -17,7 +17,7 @@ from rmpcgen.problem.observer import MOST_ERROR, Observer, ObserverChoices
 from rmpcgen.problem.setpoints import reach
 from rmpcgen.records import Array
 
-# Of the steady bound: so much of a first error may be left when certifying starts. Less would make STARTING last longer.
+# Of the steady bound: so much of a first error may be left when certifying starts. Less makes STARTING last longer.
 _LEFT_OF_FIRST_ERROR, _LEFT_IN_A_TUBE = 0.1, 0.3
 _KICK = 4.0  # times the range: how far a state may lie after a lost sample, where the number format has room for that
 
@@ -91,7 +91,8 @@ class ErrorBound:
         room = MOST_ERROR / 2 / max((envelope[:, -nx:] @ abs(left).upper @ within).max(), within.max())
         regained = np.clip(room - 1, 1, _KICK) * within
         # After a lost sample, the guess is clamped to the range.
-        lost_bound = self._restart(first_gain, abs(left) @ (exact(regained) + 1.001 * within + formats.unit), regained)
+        lost_error = formats.computed(exact(regained) + 1.001 * within + reported)
+        lost_bound = self._restart(first_gain, abs(left) @ lost_error, regained)
         if terms.outputs.is_state:
             most_bound = np.maximum(most_bound, lost_bound)
 
@@ -120,6 +121,7 @@ class ErrorBound:
             surprise=surprise,
             first_bound=self._first_bound(first_gain, left),
             lost_bound=lost_bound,
+            lost_error=formats.signal(lost_error.upper, 1),
             most_bound=most_bound,
             most_error=most_error,
             farthest=farthest,

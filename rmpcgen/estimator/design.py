@@ -45,6 +45,7 @@ _SPEEDS = 0, 2, 6, 16, 40  # the observer's error is made to die out at least so
 _MOST_GAINS = 8  # of those, whose bounds are worked out
 _TUBE_EFFORTS = 1, 0.3, 0.1, 0.02, 0.003, 5  # times the spec's weights on the input
 _LEAST_DIRECTION = 0.003  # of the largest mismatch: a direction with less counts as stray
+_LOADED_ROOM = 1.5  # times the rest under a constant load, that a tube must leave
 _WIDE = 0.4  # a scaled final set that is wider calls for a tube
 # Prices in the logarithm of the loop's cost: for a factor of e in the final set, in the room that LQR lacks, and in the
 # samples until the estimate is good enough.
@@ -252,7 +253,10 @@ class _Search:
                     yield self._design(observer, cost, taken, driven + 2 * error)
 
     def in_a_tube(self) -> Iterator[_Design]:
-        plant, frame = self.plant, self.plant.frame
+        """A run starts with the model at the estimate. So the model's room must hold the rests under a load."""
+        plant, frame, closing = self.plant, self.plant.frame, np.vstack([np.eye(self.plant.n), self.K])
+        rests = closing @ np.linalg.solve(np.eye(plant.n) - plant.middle @ closing, steady_pushes(plant))
+        loaded = np.delete(np.abs(rests).sum(2).max(0), slice(frame.nx, frame.nz))
 
         def margins(tube: TubeBound, observer: Observer) -> Array:
             return np.delete(tube.half_widths(observer.chosen.range, observer.most_error), slice(frame.nx, frame.nz))
@@ -262,7 +266,7 @@ class _Search:
             with suppress(UnboundedError):
                 tube = TubeBound(bound, gain)
                 for observer, taken in self._fitted(bound, decay, gain, partial(margins, tube)):
-                    if np.isfinite(cost) and self._room(observer, taken).min() > 0:
+                    if np.isfinite(cost) and (self._room(observer, taken) > _LOADED_ROOM * loaded).all():
                         final = tube.final_half_widths(observer.chosen.range, observer.most_error, rest_box(frame))
                         yield self._design(observer, cost, taken, final)
 

@@ -17,7 +17,7 @@ from rmpcgen.estimator.tube import TubeBound
 from rmpcgen.intervals import exact
 from rmpcgen.problem import Choices, Frame, Limits, Problem
 from rmpcgen.problem.assemble import assemble, augment
-from rmpcgen.problem.interface import EPS, rest_travel
+from rmpcgen.problem.interface import EPS, fixed_point, rate_slack, rest_travel
 from rmpcgen.problem.limits import scaled_limits
 from rmpcgen.problem.loads import estimated_loads
 from rmpcgen.problem.observer import Observer, ObserverChoices, Tube
@@ -84,6 +84,8 @@ def _confined(plant: Problem, box: Array, widths: Array, on_states: Array, on_mo
 
     # A rate limit's row is on one input, which it reads with the factor  scale / unit.
     rate_margin = (on_moves * plant.moves.unit)[is_rate] @ (plant.moves.rows[is_rate, nz:] != 0)
+    # The spec's own clip keeps a distance from the rate limits that grows with its range. It must never act.
+    rate_margin = rate_margin + rate_slack(frame, fixed_point(frame).unit * frame.scale[nx:])
     u_min, u_max = frame.physical_u(inside[:, nx:])
     narrowed = replace(
         frame,

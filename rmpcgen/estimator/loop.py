@@ -73,7 +73,8 @@ class Wiring:
     def rest_shift(self) -> Array:
         """From a constant correction to the (x, u) of the guard at which the measured outputs are at their setpoint."""
         plant, frame, (A, B), nx = self.plant, self.plant.frame, self.model, self.plant.frame.nx
-        assert frame.tracking and plant.outputs
+        assert frame.tracking
+        assert plant.outputs
         # After its correction, the estimate still leaves this much of the sample unexplained.
         unexplained = (np.eye(len(self.C)) - self.C @ self.gain) @ np.linalg.pinv(self.gain)
         wanted = -np.vstack([np.eye(nx), tracked_from_outputs(frame, plant.outputs) @ unexplained])

@@ -17,7 +17,7 @@ class UnboundedError(ArithmeticError):
 
 
 def powers(A: Interval, count: int) -> Interval:
-    """A^0 up to A^(count - 1), stacked. Doubling keeps the intervals narrow, where one product after another would not."""
+    """A^0 up to A^(count - 1), stacked. Doubling keeps the intervals narrow, as single steps would not."""
     found, last = exact(np.eye(len(A.mid))[None]), A
     while len(found.mid) < count:
         more, last = last @ found, last @ last

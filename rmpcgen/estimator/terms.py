@@ -1,7 +1,7 @@
 """What drives the estimate's error: the plants' distance from the model, sensor error and rounding.
 
-A term that grows with the state is a matrix on  sizes = (a bound on |x| and on its estimate, |u|, 1).  Each covers floats
-and fixed point together, so one set of constants serves both. docs/estimate.md derives them by name.
+A term that grows with the state is a matrix on  sizes = (a bound on |x| and on its estimate, |u|, 1).  Each covers
+floats and fixed point together, so one set of constants serves both. docs/estimate.md derives them by name.
 """
 
 import numpy as np

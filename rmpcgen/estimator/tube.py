@@ -1,8 +1,8 @@
 """How far the true plant lies from the model alone, where a gain holds the two together. In interval arithmetic.
 
 The guard works on the model's state and move. The plant gets that move plus  K gap,  where the gap is the predicted
-estimate less the model's state. With the estimate's error e, the pair (e, gap) follows a stable linear system. So sensor
-error counts for what it can do through the observer and the loop, and not as a force of its own size.
+estimate less the model's state. With the estimate's error e, the pair (e, gap) follows a stable linear system. So
+sensor error counts for what it can do through the observer and the loop, and not as a force of its own size.
 """
 
 from functools import cached_property

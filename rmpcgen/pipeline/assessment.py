@@ -11,7 +11,7 @@ from rmpcgen.tuning.choice import LEAST_GAIN
 from rmpcgen.verification.accuracy import Accuracy, measure_accuracy
 from rmpcgen.verification.complexity import measure_complexity
 from rmpcgen.verification.region import Certified, measure_certified
-from rmpcgen.verification.safety import attack, check_estimate, promises
+from rmpcgen.verification.safety import attack, check_estimate, check_recovery, promises
 
 
 def _wide_final_set(controller: Controller, certified: Certified) -> list[str]:
@@ -60,7 +60,7 @@ def assess(controller: Controller, host: Machine, target: str) -> Report:
     accuracy = measure_accuracy(host, goal, controller.private, controller.fresh) if goal else None
     verdicts = [attack(host)] if code.foreign else [*promises(code), attack(host)]
     if problem.estimator:
-        verdicts.append(check_estimate(host))
+        verdicts += [check_estimate(host), check_recovery(host)]
     if accuracy and accuracy.goal.required:
         verdicts.append(accuracy.verdict)
     return Report(

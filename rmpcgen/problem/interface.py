@@ -145,6 +145,11 @@ def fixed_point(frame: Frame) -> Arithmetic:
     return Arithmetic(SIGNAL_BITS - int(np.ceil(np.log2(largest.max() + 1))))
 
 
+def rate_slack(frame: Frame, count: Array) -> Array:
+    """previous + du is rounded. In a fixed-point export so is each u, by a `count`, on its way to or from a float."""
+    return np.asarray(4 * EPS * np.maximum(-frame.u_min, frame.u_max) + 1e-37 + count)
+
+
 def make_interface(frame: Frame, fixed: bool = False) -> Interface:
     """It follows from the spec alone, so the integer scales never change with training."""
     nz, tracking = frame.nz, frame.tracking
@@ -160,8 +165,7 @@ def make_interface(frame: Frame, fixed: bool = False) -> Interface:
     def bound(value: Array, direction: int, units: Array = unit[nz:]) -> Array:
         return arithmetic.signal(FLOAT.signal(value, direction) / units, direction)
 
-    # previous + du is rounded, and in a fixed-point export so is each u on its way to or from a float.
-    slack = 4 * EPS * np.maximum(-frame.u_min, frame.u_max) + 1e-37 + fixed * arithmetic.unit * unit[nz:]
+    slack = rate_slack(frame, fixed * arithmetic.unit * unit[nz:])
     span = frame.u_max - frame.u_min
     du_low = bound(np.maximum(frame.du_min, -2 * span) + slack, 1)
     du_high = bound(np.minimum(frame.du_max, 2 * span) - slack, -1)

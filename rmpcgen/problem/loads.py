@@ -76,7 +76,7 @@ def best_gain(problem: Problem, loop: Callable[[float, int], tuple[Array, Array]
 
 
 def scaled_loads(frame: Frame, shift: Array, needed: Array, at_input: Array, gain: float) -> Loads:
-    """The estimate may be twice what any plant needs at rest, plus a load at the input that the spec does not know of."""
+    """The estimate may be twice what any plant needs at rest, plus a load at the input that the spec lacks."""
     most, x_scale = np.minimum(2 * needed + np.abs(at_input).sum(1) + 1e-6, _MOST_LOAD), frame.scale[: frame.nx]
     return Loads(shift=shift * frame.scale[:, None] / x_scale, most=most * x_scale, gain=gain)
 

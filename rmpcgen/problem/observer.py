@@ -51,6 +51,7 @@ class Observer:
     surprise: Array  # on (sizes, error): the most that a sample can differ from its prediction
     first_bound: Array
     lost_bound: Array
+    lost_error: Array
     most_bound: Array  # up to this, the estimate is good enough to certify
     most_error: Array  # the error at that bound
     farthest: Array  # the most that an estimate may be

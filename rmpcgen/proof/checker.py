@@ -8,6 +8,7 @@ from scipy.spatial import QhullError
 from rmpcgen.certificate import Guard
 from rmpcgen.intervals import exact
 from rmpcgen.problem import Problem
+from rmpcgen.problem.interface import make_interface
 from rmpcgen.problem.record import EXTENT
 from rmpcgen.problem.setpoints import setpoint_scale
 from rmpcgen.proof.conditions import FLOAT_ROUNDING, Conditions
@@ -103,6 +104,13 @@ def _interface(problem: Problem, guard: Guard, check: Conditions) -> Iterator[Fi
             "its change is clipped inside the rate limits",
             inside and bool((io.du_low < 0).all() and (io.du_high > 0).all()),
         )
+    if problem.estimator:
+        own = make_interface(problem.plant.frame, number.fixed)
+        lows, highs = (
+            ((own.u_low, io.u_low), (own.du_low, io.du_low)),
+            ((io.u_high, own.u_high), (io.du_high, own.du_high)),
+        )
+        yield "the guard's clip lies inside the spec's", all((less <= more).all() for less, more in (*lows, *highs))
     held = exact(np.abs(io.shift)) @ np.maximum(-io.v_low, io.v_high)
     beyond, origin = (held + (EXTENT + 1) * io.scale)[:n], io.origin[:n]
     yield (

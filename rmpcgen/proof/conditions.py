@@ -162,7 +162,7 @@ class Conditions:
         sampled = body.within((self.sample_test_error(body, each.rows) + each.keep).upper)
         move_error, reach = self.move_error(sampled, each)
         error = joined(self.sample_error(2 * reach.upper) + self.plant.sensor, np.zeros(d - n), move_error)
-        # The error lies between the tested point and the true state, or else between that point and what the gain reads.
+        # The error lies between the tested point and the true state, or else between that point and the gain's sample.
         tested, off_state, off_gain = sampled, error[:n], exact(np.zeros(n))
         if not self.vouches_after_kicks:
             tested, off_state, off_gain = body, off_gain, off_state

@@ -45,7 +45,8 @@ class Observed:
     def _lose(self, r: Reference) -> bool:
         nx = self.frame.nx
         r.put("estimate", (r.state["predicted"].clip(*self.observer.range[:, :nx]), r.errors["predicted"]))
-        r.state.update(error=np.full(nx, MOST_ERROR), bound=self.observer.lost_bound, phase=Phase.LOST)
+        r.errors.update(error=0 * self.observer.lost_error, bound=0 * self.observer.lost_bound)
+        r.state.update(error=self.observer.lost_error, bound=self.observer.lost_bound, phase=Phase.LOST)
         return False
 
     def _advance_bound(self, r: Reference, innovation: Rough) -> bool:
@@ -65,8 +66,9 @@ class Observed:
         observer, state, nx = self.observer, r.state, self.frame.nx
         phase, last = state["phase"], (state["estimate"], np.zeros(nx))
         r.put("predicted", last if phase == Phase.FIRST_SAMPLE else self._stepped(r, last, self._sent(r)[0]))
-        if y is None or ((y < self.y_box[0]) | (y > self.y_box[1])).any():
+        if y is None:
             return self._lose(r)
+        is_wild, y = ((y < self.y_box[0]) | (y > self.y_box[1])).any(), y.clip(*self.y_box)
         if phase == Phase.LOST:
             state["predicted"] = state["predicted"].clip(*observer.range[:, :nx])
         predicted, slack = state["predicted"], r.errors["predicted"]
@@ -81,7 +83,10 @@ class Observed:
         error, more = r.c.product(observer.envelope, *bound)
         r.put("error", (observer.noise + error, more + r.c.relative * observer.noise))
         farthest = np.maximum(np.abs(predicted), np.abs(state["estimate"])) - observer.farthest
-        if not r.all_hold(np.append(farthest, state["error"] - MOST_ERROR), np.append(r.errors["estimate"], more)):
+        over, slack = np.append(farthest, state["error"] - MOST_ERROR), np.append(r.errors["estimate"], more)
+        if is_wild or not r.all_hold(over, slack):
+            if phase == Phase.LOST:
+                r.put("predicted", (state["estimate"], r.errors["estimate"]))
             return self._lose(r)
         state["phase"] = Phase.RUNNING
         return r.all_hold(bound[0] - observer.most_bound, bound[1])
@@ -117,14 +122,22 @@ class Observed:
         r.put("nominal", ahead)
         return 0 * scale, 0 * scale
 
-    def _apply(self, r: Reference, u: Rough) -> bool:
-        """Returns whether the spec's own limits leave the input as it is."""
+    def _steered_by_the_tube(self, r: Reference) -> Rough:
+        assert self.observer.tube
+        io, nz, (z, dz) = self.io, self.frame.nz, r.point()
+        push, slack = r.c.product(self.observer.tube.gain, z[0, :nz], dz[0, :nz])
+        u, slack = self.physical(r, (push, slack), slice(nz, None))
+        rest, more = r.c.product(io.shift[nz:], r.v, r.dv)
+        return u + rest, slack + more
+
+    def _apply(self, r: Reference, u: Rough, is_allowed: bool) -> bool:
+        """Returns whether the spec's own limits leave the input as it is. They do if it `is_allowed` already."""
         state, own = r.state, self.own
         low, high = (own.clip(np.full(len(u[0]), end), state["applied"]) for end in (-np.inf, np.inf))
         rounding = len(own.du_low) and r.c.relative * (np.abs(state["applied"]) + own.du_high - own.du_low)
         # Without a tube the guard's own clip has put it inside, unless that began from another previous input.
         is_tested = self.observer.tube or (len(own.du_low) and (self.start != state["applied"]).any())
-        is_kept = not is_tested or r.all_hold(np.maximum(low - u[0], u[0] - high), u[1] + rounding)
+        is_kept = is_allowed or not is_tested or r.all_hold(np.maximum(low - u[0], u[0] - high), u[1] + rounding)
         r.put("applied", (u[0].clip(low, high), u[1] + rounding))
         sent, slack = self.scaled_input(r, (state["applied"], r.errors["applied"]))
         r.put("sent", (np.append(state["sent"][len(sent) :], sent), np.append(0 * state["sent"][len(sent) :], slack)))
@@ -136,6 +149,7 @@ class Observed:
         """`given` is a caller's finite proposal, and `guarded` the state that the C gave its guard."""
         frame, state, nx, tube = self.frame, r.state, self.frame.nx, self.observer.tube
         remembered: dict[str, Any] = {key: state[key] for key in ("given_up", "started") if key in state}
+        was_lost = state["phase"] == Phase.LOST
         is_certain = is_known = self._observe(r, y)
         path = [(state["estimate"], r.errors["estimate"])]
         for pending in self._sent(r)[1:] if frame.lag else []:
@@ -167,12 +181,15 @@ class Observed:
                 self._stepped(r, x, self.scaled_input(r, (self.start, 0 * move[1]) if frame.delay == 1 else move)),
             )
             move = move[0] + push[0], move[1] + push[1] + 2 * EPS * np.abs(push[0])
-        if self._apply(r, move) and is_certain:
+        if tube and not state["sure"]:
+            move = self._steered_by_the_tube(r)
+        if self._apply(r, move, is_allowed=bool(tube) and not state["sure"]) and is_certain:
             return answer
         state.update(remembered, sure=0)
         if y is None:
             return Answer.BAD_INPUT
-        return Answer.OUTSIDE if is_known or self.outputs.is_state else Answer.STARTING
+        is_still_lost = was_lost and state["phase"] == Phase.LOST
+        return Answer.OUTSIDE if is_known or is_still_lost or self.outputs.is_state else Answer.STARTING
 
     def set_input(self, r: Reference, given: Array) -> None:
         state, nu = r.state, self.frame.nu
@@ -185,5 +202,5 @@ class Observed:
 
     def first_state(self) -> dict[str, Array]:
         """The fields that NAME_init does not zero."""
-        error = np.full(self.frame.nx, MOST_ERROR)
-        return {"applied": self.io.origin[self.io.nz :], "error": error, "bound": self.observer.first_bound}
+        observer = self.observer
+        return {"applied": self.io.origin[self.io.nz :], "error": observer.lost_error, "bound": observer.first_bound}

@@ -102,12 +102,12 @@ class Reference:
         slack = errors + self.c.relative * size + np.abs(shift) @ self.dv
         return (values - io.origin[rows] - shift @ self.v) / io.scale[rows], slack / io.scale[rows] + self.c.unit
 
-    def _point(self) -> Rough:
+    def point(self) -> Rough:
         z, dz = self._centred(self.seen, self.seen_error, slice(self.c.n))
         return np.concatenate([z, self.v])[None], np.concatenate([dz, self.dv])[None]
 
     def _enter(self, kind: str, end: int) -> bool:
-        low, high = self.c.excess(self._point(), kind)
+        low, high = self.c.excess(self.point(), kind)
         for k in range(end):
             if self._holds(low[k], high[k]):
                 self.state["set"] = k
@@ -115,7 +115,7 @@ class Reference:
         return False
 
     def inside(self, k: int, kind: str) -> bool:
-        low, high = self.c.excess(self._point(), kind)
+        low, high = self.c.excess(self.point(), kind)
         return self._holds(low[k], high[k])
 
     # ---- Aim ----
@@ -158,7 +158,7 @@ class Reference:
 
     def _slide_to_sample(self, k: int) -> None:
         for j in range(len(self.v)):
-            self._slide(k, j, self._point(), "enter")
+            self._slide(k, j, self.point(), "enter")
 
     def _recapture(self) -> bool:
         start = self.v, self.dv
@@ -194,7 +194,7 @@ class Reference:
         self.v = best
 
     def _estimate_load(self) -> None:
-        state, (z, dz), factors = self.state, (each[0, : self.c.nx] for each in self._point()), self.c.load_factors
+        state, (z, dz), factors = self.state, (each[0, : self.c.nx] for each in self.point()), self.c.load_factors
         if self.c.is_observed:
             z, dz = state["estimate"], self.errors["estimate"] + self.errors["predicted"]
         terms, most = np.column_stack([z, state["predicted"], state["load"]]), self.io.aim.high[len(self.v) :]
@@ -228,11 +228,11 @@ class Reference:
         return self.actuated((aimed - self.io.shift[n:] @ self.v) / self.io.scale[n:], slack / self.io.scale[n:])
 
     def _fall_back(self, k: int) -> Rough:
-        z, dz = self._point()
+        z, dz = self.point()
         return self.actuated(*self.c.product(self.guard.sets[k].F, z[0, : self.c.n], dz[0, : self.c.n]))
 
     def predict(self, u: Rough) -> tuple[Rough, Rough]:
-        (s, ds), (move, error) = self._point(), self._centred(*u, slice(self.c.n, None))
+        (s, ds), (move, error) = self.point(), self._centred(*u, slice(self.c.n, None))
         y, dy = np.concatenate([s[0], move]), np.concatenate([ds[0], error])
         z, dz = self.c.product(self.c.M, y, dy)
         z, dz = z + self.guard.bias, dz + self.c.relative * np.abs(self.guard.bias)
@@ -271,7 +271,7 @@ class Reference:
         return False
 
     def _is_far(self) -> bool:
-        z, dz = (each[0, : self.c.nx] for each in self._point())
+        z, dz = (each[0, : self.c.nx] for each in self.point())
         return not self.all_hold(np.abs(z) - self.guard.far, dz + self.c.relative * np.abs(z))
 
     def _expect(self, u: Rough) -> None:
@@ -282,7 +282,7 @@ class Reference:
         self.errors["expected_low"] = self.errors["expected_high"] = dz[:, :nx].max(0) + slack + self.c.relative * miss
 
     def _is_expected(self) -> bool:
-        z, dz = (each[0, : self.c.nx] for each in self._point())
+        z, dz = (each[0, : self.c.nx] for each in self.point())
         over = np.maximum(self.state["expected_low"] - z, z - self.state["expected_high"])
         return self.all_hold(over, dz + self.c.relative * np.abs(z))
 

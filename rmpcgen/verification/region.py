@@ -23,6 +23,8 @@ _SCAN = 200  # points in each of the two passes along an axis, which place its e
 class Certified:
     """A state is certified if a first NAME_step there says so, with the operating input as the previous one.
 
+    An observer is first told the state. A real start moves on while the status is STARTING.
+
     The last three are None for C that another version wrote, of which nothing is proved anew.
     """
 

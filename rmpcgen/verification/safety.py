@@ -92,6 +92,28 @@ def check_estimate(machine: Machine, runs: int = 96) -> Verdict:
     return Verdict("Estimate", "tested", f"in {runs * steps:,} hostile steps the error is within its bound; {used}")
 
 
+def check_recovery(machine: Machine, runs: int = 32) -> Verdict:
+    """Constant plants and loads come to rest, and then one sample is NaN."""
+    problem, steps = machine.code.problem, settling_steps(machine.code.problem)
+    assert problem.estimator
+    starts, steps = (
+        np.zeros((runs, problem.n)),
+        2 * steps + problem.frame.lag + problem.estimator.observer.starting_samples,
+    )
+    policy = Compiled(machine, starts)
+    loop = Loop(problem, policy, starts, np.linspace(0, len(problem.plant.A), runs, endpoint=False).astype(int))
+    loop.advance(steps)
+    loop.error = np.full_like(loop.error, np.nan)
+    lost = np.maximum.accumulate(loop.advance(2 * steps).status[::-1] > Answer.SOFTENED).sum(0).max()
+    if lost > 1.5 * steps:
+        return Verdict(
+            "Recovery", "failed", f"{lost:,} samples after one that was not finite, a run is still not certified"
+        )
+    return Verdict(
+        "Recovery", "tested", f"after a sample that is not finite, {runs} runs are certified within {lost} more"
+    )
+
+
 def check_wild_inputs(machine: Machine) -> Verdict:
     """A first call with NaN, infinite and huge samples and proposals: u must keep its limits, and the status tell."""
     problem, frame = machine.code.problem, machine.code.problem.plant.frame

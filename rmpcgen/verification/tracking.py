@@ -9,7 +9,7 @@ from rmpcgen.problem import Problem
 from rmpcgen.problem.describe import listed
 from rmpcgen.problem.lqr import settling_steps
 from rmpcgen.records import Array
-from rmpcgen.runner.calls import Machine, Op
+from rmpcgen.runner.calls import Answer, Machine, Op
 from rmpcgen.verification.loop import Compiled, Loop, Runs, close_loop, mixed_plants
 from rmpcgen.verification.states import certified_states
 from rmpcgen.verification.verdict import Verdict
@@ -96,7 +96,8 @@ def _follow(policy: Compiled, loop: Loop, r: Array) -> _Leg:
 
 
 def _verdict(problem: Problem, legs: list[_Leg], runs: Runs) -> Verdict:
-    if (runs.broken(problem) | runs.uncertified()).any():
+    is_promised = np.maximum.accumulate(runs.status <= Answer.SOFTENED) if problem.outputs else np.ones((1, 1), bool)
+    if ((runs.broken(problem) | (runs.status > Answer.SOFTENED)) & is_promised).any() or not is_promised[-1].all():
         return Verdict("Setpoints", "failed", "a step across the whole range breaks a limit or leaves the region")
     tracking, (span, error) = problem.frame.tracking, _yardsticks(problem)
     assert tracking
