@@ -108,11 +108,18 @@ def _interface(problem: Problem, guard: Guard, check: Conditions) -> Iterator[Fi
             "its change is clipped inside the rate limits",
             inside and bool((io.du_low < 0).all() and (io.du_high > 0).all()),
         )
+    if problem.estimator:
+        own = make_interface(problem.plant.frame, number.fixed)
+        lows, highs = (
+            ((own.u_low, io.u_low), (own.du_low, io.du_low)),
+            ((io.u_high, own.u_high), (io.du_high, own.du_high)),
+        )
+        yield "the guard's clip lies inside the spec's", all((less <= more).all() for less, more in (*lows, *highs))
     held = exact(np.abs(io.shift)) @ np.maximum(-io.v_low, io.v_high)
     if frame.measured:
         held += frame.on_z_and_u(frame.measured.travel) * io.scale
-        own = make_interface(frame, number.fixed).moving
-        yield "the moving rest and limits are those of the spec", _is_same(io.moving, own)
+        derived = make_interface(frame, number.fixed).moving
+        yield "the moving rest and limits are those of the spec", _is_same(io.moving, derived)
     beyond, origin = (held + (EXTENT + 1) * io.scale)[:n], io.origin[:n]
     yield (
         "samples are clamped only beyond every set",
