@@ -54,7 +54,14 @@ def trains_on_cost(spec: Spec, problem: Problem) -> bool:
     if stated_goal(spec, problem.m) or spec.network.recipe == "paper":
         return False
     plant = problem.plant
-    return bool(plant.frame.tracking or lopsided(plant) or plant.has_constant or plant.dR.any() or plant.outputs or plant.frame.measured)
+    return bool(
+        plant.frame.tracking
+        or lopsided(plant)
+        or plant.has_constant
+        or plant.dR.any()
+        or plant.outputs
+        or plant.frame.measured
+    )
 
 
 def derived_goal(problem: Problem, guard: Guard, moves: Array, mu: float) -> Goal:

@@ -112,7 +112,9 @@ def rough_ellipsoids(at: Coordinates, margins: Margins, z: Array) -> list[Invari
     """Some that contract with no disturbance and no error, to be refined. They need not be sound."""
     problem, request = at.problem, _probe(at, z)[1]
     calm = replace(at, problem=replace(problem, D=0 * problem.D, sensor=0 * problem.sensor))
-    return [each for rho in _rates(problem) for each in solve_candidates(calm, request, rho, 1, margins.plant.setpoints)]
+    return [
+        each for rho in _rates(problem) for each in solve_candidates(calm, request, rho, 1, margins.plant.setpoints)
+    ]
 
 
 def first_ellipsoids(at: Coordinates, margins: Margins, z: Array) -> EllipsoidStart | None:

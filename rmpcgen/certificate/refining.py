@@ -86,17 +86,24 @@ class _Model:
     def figures(self, L: Tensor, F: Tensor) -> _Figures:
         n, d, inverse = self.n, self.d, torch.linalg.inv(L)
         reach = torch.cat([inverse.norm(dim=1), inverse.new_zeros(d - n), (F @ inverse).norm(dim=1)])
-        rho = torch.linalg.matrix_norm(L @ (self.A + self.B @ F) @ inverse, 2) + (L.abs() @ self.remainder @ reach).norm()
+        rho = (
+            torch.linalg.matrix_norm(L @ (self.A + self.B @ F) @ inverse, 2) + (L.abs() @ self.remainder @ reach).norm()
+        )
         small = L.abs() @ (self.noise + self.remainder[:, n:d].sum(1))
         rounded = (L @ self.B @ F).abs() @ self.offset[:n] + 2 * (L @ self.B).abs() @ self.offset[d:]
         pushed = _of_zonotope(L @ torch.cat([self.B @ F @ self.sensor, self.pushes], 2)) + (small + rounded).norm(dim=1)
         through_gain, offset_free = self.rows[:, d:] @ F, inverse.new_zeros(())
-        shares, sensed = ((self.rows[:, :n] + through_gain) @ inverse).norm(dim=1), (through_gain @ self.sensor).abs().sum(1)
+        shares, sensed = (
+            ((self.rows[:, :n] + through_gain) @ inverse).norm(dim=1),
+            (through_gain @ self.sensor).abs().sum(1),
+        )
         if len(self.rests):
             taken = _of_zonotope(L @ torch.cat([self.D, self.A @ self.sensor], 2)).amax() + small.norm()
             offset_free = (self.rests @ L.T).norm(dim=1).amax() + taken
         epsilon = _of_zonotope(L @ self.sensor) + (L.abs() @ self.offset[:n]).norm()
-        return _Figures(L, inverse, rho.amax(), _most(pushed / (1 - rho).clamp(min=1e-5)), epsilon, offset_free, shares, sensed)
+        return _Figures(
+            L, inverse, rho.amax(), _most(pushed / (1 - rho).clamp(min=1e-5)), epsilon, offset_free, shares, sensed
+        )
 
 
 def _descend(model: _Model, start: InvariantSet, loss: Callable[[_Figures], Tensor]) -> InvariantSet:

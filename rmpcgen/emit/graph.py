@@ -7,7 +7,7 @@ from onnx import NodeProto, TensorProto, checker, helper, numpy_helper
 
 from rmpcgen.network import Anchor, Dense, Gain, Network, Polar, Window
 from rmpcgen.network.operations import TINY
-from rmpcgen.problem.interface import Interface
+from rmpcgen.problem.interface import Interface, Moving
 from rmpcgen.records import Array
 from rmpcgen.version import VERSION
 
@@ -68,6 +68,33 @@ def _move(node: _Graph, network: Network, z: str) -> str:
     return h
 
 
+def _moving(node: _Graph, io: Interface, moving: Moving, aim: str | None) -> tuple[str, str]:
+    """What the readings add to the rest, and the limits that they move."""
+    nr, first = len(io.r0), len(io.aim.scale) - moving.powers.shape[1]
+    terms = [node("Identity", np.ones((1, 1)))]
+    if aim:
+        terms = [node("Add", node("Mul", node.columns(aim, [0]), np.array(0.0)), np.array(1.0))]
+        scaled = node("Div", aim, io.aim.scale)
+        for earlier, j in moving.factors:
+            terms.append(node("Mul", terms[earlier], node.columns(scaled, [first + j])))
+    stacked = node("Concat", *terms, axis=1)
+    moved = node("MatMul", stacked, moving.rest[:, nr].T)
+    for c in range(nr if aim else 0):
+        moved = node(
+            "Add", moved, node("Mul", node("MatMul", stacked, moving.rest[:, c].T), node.columns(str(aim), [c]))
+        )
+    return moved, node("MatMul", stacked, moving.clip.T) if moving.clip.size else ""
+
+
+def _confined(node: _Graph, u: str, clip: str, moving: Moving, nu: int) -> str:
+    if moving.has_box:
+        u = node.clamp(u, node.columns(clip, range(nu)), node.columns(clip, range(nu, 2 * nu)))
+    if len(moving.norm):
+        radius = node.columns(clip, [len(moving.clip) - 1])
+        u = node("Mul", u, node("Div", radius, node("Max", node("ReduceL2", u, axes=[1]), radius)))
+    return u
+
+
 def onnx_model(name: str, network: Network, io: Interface) -> bytes:
     """The input `z` has a row for each state, and the output `u` a row for each move."""
     node, nz, nr, nu = _Graph(), io.nz, len(io.aim.centre), len(io.u_low)
@@ -77,6 +104,10 @@ def onnx_model(name: str, network: Network, io: Interface) -> bytes:
         v = node.clamp(node("Sub", node.columns("z", range(nz, nz + nr)), io.aim.centre), io.aim.low, io.aim.high)
         deviation = node("Sub", deviation, node("MatMul", v, io.aim.shift[:nz].T))
         rest = node("Add", rest, node("MatMul", v, io.aim.shift[nz:].T))
+    if io.moving:
+        moved, clip = _moving(node, io, io.moving, v if nr else None)
+        deviation = node("Sub", deviation, node.columns(moved, range(nz)))
+        rest = node("Add", rest, node.columns(moved, range(nz, nz + nu)))
     z = node("Div", deviation, io.scale[:nz])
     given = node("Concat", z, node("Div", v, io.aim.scale), axis=1) if network.inputs > nz else z
     move = _move(node, network, given) if network.operations else node("MatMul", z, np.zeros((nz, nu)))
@@ -86,6 +117,8 @@ def onnx_model(name: str, network: Network, io: Interface) -> bytes:
     if len(io.du_low):
         previous = node.columns(measured, range(nz - nu, nz))
         u = node.clamp(u, node("Add", previous, io.du_low), node("Add", previous, io.du_high))
+    if io.moving:
+        u = _confined(node, node.clamp(u, io.u_low, io.u_high), clip, io.moving, nu)
     # As in NAME_net, a row with any entry that is not finite gets the operating input.
     wild = node("Cast", node("Or", node("IsNaN", "z"), node("IsInf", "z")), to=TensorProto.FLOAT)
     refused = node("Cast", node("ReduceSum", wild, np.array([1])), to=TensorProto.BOOL)

@@ -4,13 +4,14 @@ from typing import Any
 
 from rmpcgen.certificate.record import BISECTIONS
 from rmpcgen.emit.layers import core_layers
+from rmpcgen.emit.moving import is_narrowed, moving_tables
 from rmpcgen.emit.observer import observer_macs, observer_tables
 from rmpcgen.emit.render import render
-from rmpcgen.emit.state import Phase, state_fields
+from rmpcgen.emit.state import Phase, Reading, state_fields
 from rmpcgen.emit.tables import CTable, guard_tables, output_quantum, proposer_tables
 from rmpcgen.network.integer import BASIS_BITS, quantum
 from rmpcgen.network.operations import TINY
-from rmpcgen.problem.describe import assumptions, resolved_limits
+from rmpcgen.problem.describe import assumptions, limits_in_words
 from rmpcgen.problem.interface import SIGNAL_BITS
 from rmpcgen.problem.observer import MOST_ERROR
 from rmpcgen.store.record import Code
@@ -19,6 +20,7 @@ from rmpcgen.store.record import Code
 def tables(code: Code) -> list[CTable]:
     return [
         *guard_tables(code.guard, code.problem),
+        *moving_tables(code.problem.frame, code.guard.interface),
         *observer_tables(code.problem, code.guard.interface),
         *proposer_tables(code.network, code.problem, code.guard.interface),
         *core_layers(code.network, code.integer, code.kernel)[1],
@@ -44,17 +46,22 @@ def context(code: Code) -> dict[str, Any]:
 
 
 def c_files(code: Code, cuda: bool = False) -> dict[str, bytes]:
-    kinds = {each.exact.shape.kind for each in code.guard.sets}
+    kinds, frame = {each.exact.shape.kind for each in code.guard.sets}, code.problem.frame
+    aims = {"a setpoint": frame.nr, "a load": frame.loads, "the readings": frame.n_measured}
     values = context(code) | {
         "layers": core_layers(code.network, code.integer, code.kernel)[0],
         "polar": code.network.polar,
         "window": code.network.window,
         "quanta": [each.tolist() for each in quantum(code.guard.interface)],
         "y_quanta": output_quantum(code.problem, code.guard.interface).tolist(),
+        "aims": [name for name, is_there in aims.items() if is_there],
+        "narrowed": is_narrowed(code.guard.interface),
+        "sampler": "sample_as_read" if frame.measured else "sample" if code.problem.estimator else "control",
+        "verdicts": [each.name for each in Reading],
         "phases": [each.name for each in Phase],
         "most_error": int(MOST_ERROR),
         "assumptions": assumptions(code.problem),
-        "limits": resolved_limits(code.problem.plant),
+        "limits": limits_in_words(code.problem),
         "signal_bits": SIGNAL_BITS,
         "basis_bits": BASIS_BITS,
         "state_fields": state_fields(code),
@@ -79,5 +86,8 @@ def guard_macs(code: Code) -> int:
     entries = 2  # the remembered set, and the earlier ones
     if guard.governor:
         entries += 2 * (2 * nr + 1) + guard.governor.halvings.bit_length() + 2  # to recapture, and to approach
+    if moving := guard.interface.moving:
+        centre, test = 2 * centre, test + centre + m
+        entries += -(-(moving.rest.size + moving.clip.size) // (K * centre + all_sets))
     guarded = entries * (K * centre + all_sets) + (1 + BISECTIONS) * test + 2 * centre + m * n + nr * (n + 1)
     return int(guarded + observer_macs(code.problem, centre + (G * n + len(guard.limit_rows) + 1) * width))

@@ -14,6 +14,14 @@ class Phase(IntEnum):
     LOST = 2
 
 
+class Reading(IntEnum):
+    """What became of the measured parameters' reading."""
+
+    NO_READING = 0
+    GOOD_READING = 1
+    WILD_READING = 2
+
+
 @dataclass(frozen=True)
 class Field:
     name: str
@@ -58,4 +66,16 @@ def state_fields(code: Code) -> list[Field]:
         ]
         if estimator.observer.tube:
             fields += [Field("nominal", real, frame.nx, "the state of the model alone")]
+    if count := frame.n_measured:
+        fields += [
+            Field("reading", "int32_t", 0, "whether there is one for the next sample, and whether it can be trusted"),
+            Field("last_reading", "int32_t", 0, "the same, for the last sample"),
+            Field("read", real, count, "that reading, scaled"),
+            Field("possible_low", real, count, "where the true parameters must lie", "-AT(WIDEST_SPAN[i])"),
+            Field("possible_high", real, count, "its other side", "AT(WIDEST_SPAN[i])"),
+            Field("q", real, count, "what the guard takes them to be"),
+        ]
+    if measured := frame.measured:
+        fields += [Field("moved", real, (frame.nz + frame.nu) * (frame.nr + 1), "what q adds to each setpoint's rest")]
+        fields += [Field("clip", real, len(measured.clip), "the input limits at q")] * bool(len(measured.clip))
     return fields

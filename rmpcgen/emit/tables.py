@@ -169,7 +169,7 @@ def _governor_tables(make: Maker, guard: Guard, governor: Governor) -> list[CTab
 def load_factors(frame: Frame, io: Interface) -> Array:
     """For each state: the factors of its sample, its prediction and its load in the change of that load."""
     assert frame.loads
-    per_state = io.aim.scale[frame.nr :] / LOAD_SCALE
+    per_state = io.aim.scale[frame.load_entries] / LOAD_SCALE
     return io.arithmetic.coefficients(frame.loads.gain * np.column_stack([per_state, -per_state, -np.ones(frame.nx)]))
 
 
@@ -184,10 +184,13 @@ def proposer_tables(network: Network, problem: Problem, io: Interface) -> list[C
     if frame.loads:
         tables += [
             make.factors("LOAD_GAIN", load_factors(frame, io)),
-            make.signal("MOST_LOAD", io.aim.high[frame.nr :]),
-            make.factors("AIM_REST", io.aim.shift, "How the equilibrium moves with the setpoint and the load."),
+            make.signal("MOST_LOAD", io.aim.high[frame.load_entries]),
         ]
-    if network.inputs > frame.nz and not io.arithmetic.fixed:
+    if 0 < frame.nr < len(io.aim.scale):
+        tables.append(
+            make.factors("AIM_REST", io.aim.shift, "How the equilibrium moves with the setpoint and any load.")
+        )
+    if (network.inputs > frame.nz or frame.n_measured) and not io.arithmetic.fixed:
         tables.append(floats("PER_AIM", 1 / io.aim.scale))
     if linear := network.linear:
         tables += [

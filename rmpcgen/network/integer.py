@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rmpcgen.network.operations import Network
-from rmpcgen.problem.interface import SIGNAL_BITS, Interface
+from rmpcgen.problem.interface import SIGNAL_BITS, Interface, Moving
 from rmpcgen.records import Array
 
 BASIS_BITS = 20  # fraction bits of the whitened state and of the gain's basis
@@ -132,8 +132,25 @@ def counts(value: Array, step: Array) -> Array:
     return np.asarray((scaled + np.copysign(np.float32(0.5), scaled)).astype(np.int64))
 
 
-def integer_law(network: Network, integer: IntegerNetwork | None, io: Interface, given: Array) -> Array:
-    """NAME_net_q."""
+def norm_bits(moving: Moving) -> Array:
+    """By how many bits each input is shifted, to be in the radius's units."""
+    return np.asarray(np.rint(-np.log2(moving.norm)), np.int64)
+
+
+def _confined(u: Array, clip: Array, moving: Moving) -> Array:
+    m = u.shape[1]
+    u = u.clip(clip[:, :m], clip[:, m : 2 * m]) if moving.has_box else u
+    if not len(moving.norm):
+        return u
+    squared, radius = (((np.abs(u) >> norm_bits(moving)) + 1) ** 2).sum(1, keepdims=True), clip[:, -1:]
+    length = np.array([[math.isqrt(each) + 1] for each in squared[:, 0].tolist()], np.int64).reshape(-1, 1)
+    return np.where(squared > radius**2, np.sign(u) * (np.abs(u) * radius // length), u)
+
+
+def integer_law(
+    network: Network, integer: IntegerNetwork | None, io: Interface, given: Array, is_tightest: Array | None = None
+) -> Array:
+    """NAME_net_q. In a row that `is_tightest`, the limits are those of a step that has no reading to trust."""
     number, nz = io.arithmetic, io.nz
     assert number.fraction is not None
 
@@ -145,10 +162,23 @@ def integer_law(network: Network, integer: IntegerNetwork | None, io: Interface,
 
     measured = given[:, :nz].clip(signal(io.z_low), signal(io.z_high))
     v = (given[:, nz:] - signal(io.aim.centre)).clip(signal(io.aim.low), signal(io.aim.high))
-    rest = signal(io.origin) + product(io.aim.shift, v)
+    rest = product(io.aim.shift, v)
+    if moving := io.moving:
+        q, terms, nr = v[:, v.shape[1] - moving.powers.shape[1] :], [np.full(len(v), 1 << number.fraction)], len(io.r0)
+        for earlier, j in moving.factors:
+            terms.append(narrow(terms[earlier] * q[:, j], number.fraction))
+        moved = product(moving.rest.reshape(-1, len(terms)), np.column_stack(terms)).reshape(len(v), -1, nr + 1)
+        slopes = narrow((moved[:, :, :nr] * v[:, None, :nr]).sum(2), number.fraction)
+        rest, clip = narrow(rest + slopes + moved[:, :, nr], 0), product(moving.clip, np.column_stack(terms))
+    rest = signal(io.origin) + rest
     z, u = measured - rest[:, :nz], rest[:, nz:]
     if integer:
         u = u + integer(np.hstack([z, v])[:, : network.inputs])
     if linear := network.linear:
         u = u + product(number.coefficients(linear.gain), z).clip(-signal(linear.bound), signal(linear.bound))
-    return signal(io.clip(u * number.unit, measured[:, nz - len(io.du_low) :] * number.unit))
+    u = signal(io.clip(u * number.unit, measured[:, nz - len(io.du_low) :] * number.unit))
+    if not moving:
+        return u
+    return _confined(
+        u, clip if is_tightest is None else np.where(is_tightest[:, None], signal(moving.tightest), clip), moving
+    )

@@ -89,6 +89,13 @@ def scaled_move(network: Network, given: Tensor, nz: int, trace: Trace | None = 
     return move
 
 
+def confined(u: Tensor, clip: Tensor, has_box: bool, has_circle: bool) -> Tensor:
+    """`clip` has any least inputs and greatest inputs, and then any radius."""
+    m = u.shape[-1]
+    u = u.clamp(clip[..., :m], clip[..., m : 2 * m]) if has_box else u
+    return u * clip[..., -1:] / u.norm(dim=-1, keepdim=True).maximum(clip[..., -1:]) if has_circle else u
+
+
 class Law(torch.nn.Module):
     """NAME_net: from physical inputs to the clipped physical move, in the precision of its argument."""
 
@@ -96,12 +103,32 @@ class Law(torch.nn.Module):
         super().__init__()
         self.network, self.interface = network, interface
 
-    def forward(self, given: Tensor, trace: Trace | None = None) -> Tensor:
+    def _moving(self, aim: Tensor, trace: Trace | None) -> tuple[Tensor, Tensor, Tensor]:
+        """What the readings add to the rest, the magnitudes in that sum, and the limits that they move."""
+        io, moving = self.interface, self.interface.moving
+        assert moving
+        first = aim.shape[1] - moving.powers.shape[1]
+        q = aim[:, first:] / _like(io.aim.scale[first:], aim)
+        terms = [torch.ones_like(aim[:, :0].sum(1))]
+        for earlier, j in moving.factors:
+            terms.append(terms[earlier] * q[:, j])
+        stacked, rest = torch.stack(terms, 1), _like(moving.rest, aim)
+        v = torch.cat([aim[:, : len(io.r0)], stacked[:, :1]], 1)
+        moved, size = (
+            torch.einsum("ict,nc,nt->ni", *each) for each in ((rest, v, stacked), (rest.abs(), v.abs(), stacked.abs()))
+        )
+        return trace.note(moved, size, len(terms) + 8) if trace else moved, size, stacked @ _like(moving.clip, aim).T
+
+    def forward(self, given: Tensor, trace: Trace | None = None, is_tightest: Tensor | None = None) -> Tensor:
+        """In a row that `is_tightest`, the limits are those of a step that has no reading to trust."""
         io, nz = self.interface, self.interface.nz
         origin, scale, shift = (_like(array, given) for array in (io.origin, io.scale, io.aim.shift))
         measured = given[:, :nz].clamp(_like(io.z_low, given), _like(io.z_high, given))
         v = (given[:, nz:] - _like(io.aim.centre, given)).clamp(_like(io.aim.low, given), _like(io.aim.high, given))
         held, size = v @ shift.T, v.abs() @ shift.abs().T
+        if io.moving:
+            moved, more, clip = self._moving(v, trace)
+            held, size = held + moved, size + more
         z = (measured - origin[:nz] - held[:, :nz]) / scale[:nz]
         if trace:
             trace.note(z, z.abs() + size[:, :nz] / scale[:nz], v.shape[1] + 3)
@@ -112,19 +139,26 @@ class Law(torch.nn.Module):
         if len(io.du_low):
             previous = measured[:, nz - len(io.du_low) :]
             u = u.clamp(previous + _like(io.du_low, given), previous + _like(io.du_high, given))
-        return u.clamp(_like(io.u_low, given), _like(io.u_high, given))
+        u = u.clamp(_like(io.u_low, given), _like(io.u_high, given))
+        if not io.moving:
+            return u
+        clip = clip if is_tightest is None else torch.where(is_tightest[:, None], _like(io.moving.tightest, u), clip)
+        return confined(u, clip, io.moving.has_box, bool(len(io.moving.norm)))
 
 
-def evaluate(network: Network, interface: Interface, given: Array) -> tuple[Array, Array]:
+def evaluate(
+    network: Network, interface: Interface, given: Array, is_tightest: Array | None = None
+) -> tuple[Array, Array]:
     """The move in doubles, and how far a float32 evaluation in any order may lie from it.
 
     To first order, that is each rounding error times the sensitivity of the unclipped move to it. Twice that leaves
     room for the second order, and for a unit that rounding switches on or off.
     """
     moves, tolerances = [], []
-    for part in torch.tensor(given, dtype=torch.float64).split(_ROWS):
+    flags = torch.tensor(np.zeros(len(given), bool) if is_tightest is None else is_tightest).split(_ROWS)
+    for part, flag in zip(torch.tensor(given, dtype=torch.float64).split(_ROWS), flags, strict=True):
         trace = Trace()
-        u = Law(network, interface)(part.requires_grad_(), trace).detach()
+        u = Law(network, interface)(part.requires_grad_(), trace, flag).detach()
         values, errors = zip(*trace.rounded, strict=True)
         columns = []
         for column in values[-1].unbind(1):
@@ -132,7 +166,12 @@ def evaluate(network: Network, interface: Interface, given: Array) -> tuple[Arra
             columns.append((torch.cat(slopes, 1).abs() * torch.cat(errors, 1)).sum(1))
         moves.append(u.numpy())
         tolerances.append((2 * torch.stack(columns, 1) + 2 * EPS * u.abs()).numpy())
-    return np.concatenate(moves), np.concatenate(tolerances)
+    tolerance, moving = np.concatenate(tolerances), interface.moving
+    if moving and len(moving.norm):  # the circle passes each input's error on to the others
+        tolerance = np.tile(tolerance.sum(1, keepdims=True), len(moving.norm))
+    if moving and moving.clip.size:
+        tolerance += 2 * (len(moving.powers) + 12) * EPS * np.abs(moving.clip).sum(1).max()
+    return np.concatenate(moves), tolerance
 
 
 def activation_patterns(network: Network, z: Array) -> Array:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from rmpcgen.pipeline.diagnosis import limit_notes
-from rmpcgen.problem.describe import assumptions, estimate_notes, resolved_limits
+from rmpcgen.problem.describe import assumptions, estimate_notes, held_notes, limits_in_words
 from rmpcgen.report.record import Report
 from rmpcgen.runner.calls import Machine
 from rmpcgen.store.record import Controller
@@ -30,7 +30,11 @@ def _wide_final_set(controller: Controller, certified: Certified) -> list[str]:
 def _notes(controller: Controller, certified: Certified, accuracy: Accuracy | None) -> list[str]:
     spec, layout, tracking = controller.source.spec, controller.layouts[0], controller.problem.frame.tracking
     notes = limit_notes(spec, controller.problem, layout.feasible / layout.drawn)
-    notes += estimate_notes(controller.problem) + _wide_final_set(controller, certified)
+    notes += (
+        held_notes(controller.problem.frame)
+        + estimate_notes(controller.problem)
+        + _wide_final_set(controller, certified)
+    )
     if tracking and tracking.loads:
         notes.append("The cost includes the input that the load estimate spends on offsets. The baselines have none.")
     if controller.history.ringing:
@@ -73,7 +77,7 @@ def assess(controller: Controller, host: Machine, target: str) -> Report:
         states=problem.frame.states,
         verdicts=verdicts,
         assumptions=assumptions(problem),
-        limits=[str(limit) for limit in resolved_limits(problem.plant)],
+        limits=limits_in_words(problem),
         enclosure=problem.enclosure,
         notes=_notes(controller, certified, accuracy),
         certificate=certified,

@@ -116,7 +116,7 @@ def make_controller(
     fits = partial(_fits, draft, delivery)
     if is_tuned:
         return _with(draft, tune(_guard_alone(draft), problem, course, spec.network, fits, seed))
-    if problem.frame.tracking:
+    if problem.frame.tracking and not problem.frame.measured:
         course = _with_led_states(draft, course)
     return _with(draft, learn(course, spec.network, fits, seed))
 

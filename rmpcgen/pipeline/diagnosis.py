@@ -14,7 +14,16 @@ from rmpcgen.pipeline.remedies import remedies
 from rmpcgen.pipeline.trial import RefusalError, Stage, Trial, run_trial, stabilise
 from rmpcgen.problem import Limits, Problem
 from rmpcgen.problem.assemble import assemble
-from rmpcgen.problem.describe import assumptions, cramped, estimate_notes, listed, lopsided, resolved_limits
+from rmpcgen.problem.describe import (
+    assumptions,
+    cramped,
+    estimate_notes,
+    held_notes,
+    limits_in_words,
+    listed,
+    lopsided,
+    resolved_limits,
+)
 from rmpcgen.records import Array, Progress, silent
 from rmpcgen.spec import Spec, SpecLike, load_spec
 from rmpcgen.spec.names import require_usable
@@ -116,7 +125,7 @@ def check(spec: SpecLike, *, jobs: int | None = None, progress: Progress = silen
     share, count, notes = (
         float(labels.solved.mean()),
         len(labels),
-        limit_notes(source.spec, problem, labels.solved.mean()) + estimate_notes(problem),
+        limit_notes(source.spec, problem, labels.solved.mean()) + held_notes(frame) + estimate_notes(problem),
     )
     if share < 0.5:
         cause = _binding(trial.teacher, labels.z[~labels.solved][: max(8, count // 10)], workers)
@@ -124,5 +133,5 @@ def check(spec: SpecLike, *, jobs: int | None = None, progress: Progress = silen
         notes.insert(0, f"Only {share:.0%} of the region is feasible.{wider} {cause}")
     low, high = (listed(frame.physical_z(end)[: frame.nx]) for end in (problem.region_min, problem.region_max))
     plant = f"States: {', '.join(frame.states)}. Inputs: {', '.join(frame.inputs)}. {problem.enclosure}"
-    limits = [str(limit) for limit in resolved_limits(problem.plant)]
+    limits = limits_in_words(problem)
     return Diagnosis(source.spec.name, plant, f"{low} to {high}", limits, assumptions(problem), share, count, notes)

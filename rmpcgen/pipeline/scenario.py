@@ -45,6 +45,7 @@ def _is_number(value: object) -> bool:
 def _check_parameters(spec: Spec, values: Mapping[str, float]) -> list[str]:
     """Returns a note for each value that is outside its range."""
     ranges, notes = {symbol.name: ends for symbol, ends in read_family(spec).ranges.items()}, []
+    ranges |= {name: tuple(spec.plant.parameters[name]) for name in spec.measured}
     for name, value in values.items():
         if name not in ranges:
             cause = "is no range that the plant depends on" if name in spec.plant.parameters else "is not in the spec"
@@ -62,8 +63,11 @@ def _with_parameters(controller: Controller, values: Mapping[str, float]) -> Pro
     """The controller's problem, with the vertices of the plants that have these values."""
     problem, frame = controller.problem.plant, controller.problem.frame
     shift, gain = frame.tracking.shift if frame.tracking else None, frame.loads.gain if frame.loads else None
-    chosen = assemble(controller.source.spec, Choices(frame.scale, None, None, shift, gain), values)
-    return replace(problem, A=chosen.A, B=chosen.B, D=chosen.D)
+    fitted = frame.measured.fitted if frame.measured else None
+    chosen = assemble(
+        controller.source.spec, Choices(frame.scale, None, None, shift, gain, None, None, fitted), values
+    ).plant
+    return replace(problem, A=chosen.A, B=chosen.B, D=chosen.D, groups=chosen.groups)
 
 
 def _setpoints(reference: Any, frame: Frame) -> Array:
@@ -165,4 +169,5 @@ def read_scenario(
         notes += _check_parameters(controller.source.spec, parameters)
         problem = _with_parameters(controller, parameters)
     starts, plants = _runs(controller, host, x0, problem, only_fixed=bool(parameters))
-    return Scenario(problem, starts, plants, schedule, steps, _longest_wait(schedule, steps, len(starts))), notes
+    wait = _longest_wait(schedule, steps, len(starts))
+    return Scenario(problem, starts, plants, schedule, steps, wait, states_are_given=x0 is not None), notes

@@ -113,7 +113,9 @@ def augment(frame: Frame, AB: Array, memory: float = 1) -> Array:
     return result
 
 
-def _scaled_limits(spec: Spec, frame: Frame, limits: dict[str, Span], room: Array | None = None) -> tuple[Limits, Limits]:
+def _scaled_limits(
+    spec: Spec, frame: Frame, limits: dict[str, Span], room: Array | None = None
+) -> tuple[Limits, Limits]:
     """`room` stands for the input limits, about any rest."""
     n, m, nz, soft = frame.nx, frame.nu, frame.nz, spec.limits.soft
     u = np.eye(nz + m)[nz:] * frame.scale[n:, None]
@@ -240,7 +242,9 @@ def assemble(spec: Spec, choices: Choices | None = None, at: Mapping[str, float]
     frame = _with_finite_clip(replace(frame, tracking=tracking), "u" in spec.limits.soft)
     outputs = read_outputs(spec.sensor, frame, middle[:, :n] * x_scale / x_scale[:, None])
     if moving:
-        frame = with_measured(family, frame, moving, has_constant, choices.polynomials if choices else None, not outputs)
+        frame = with_measured(
+            family, frame, moving, has_constant, choices.polynomials if choices else None, not outputs
+        )
 
     w_size = np.maximum(-w_min, w_max)
     columns, factors = [scale, w_size[E.shape[1] :]], np.ones(len(w_max))

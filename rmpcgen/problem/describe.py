@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rmpcgen.problem.record import Frame, Limits, Problem
-from rmpcgen.problem.setpoints import reach
+from rmpcgen.problem.setpoints import reach, wanted_reach
 from rmpcgen.records import Array
 
 
@@ -39,6 +39,12 @@ def _resolve(limits: Limits, frame: Frame) -> list[Resolved]:
 def resolved_limits(problem: Problem) -> list[Resolved]:
     """The limits on moves, then those on states."""
     return _resolve(problem.moves, problem.frame) + _resolve(problem.states, problem.frame)
+
+
+def limits_in_words(problem: Problem) -> list[str]:
+    """The spec's own. Where the input limits move, the box that holds them all comes first."""
+    moving = problem.frame.measured.limits if problem.frame.measured else ()
+    return [*map(str, resolved_limits(problem.plant)), *moving]
 
 
 def lopsided(problem: Problem) -> list[str]:
@@ -139,6 +145,30 @@ def estimate_notes(problem: Problem) -> list[str]:
     return notes
 
 
+def _readings(frame: Frame) -> list[str]:
+    if not frame.measured:
+        return []
+    readings = frame.measured.readings
+    each = zip(readings.names, readings.low, readings.high, readings.error, readings.rate, strict=True)
+    return [
+        f"{name} lies from {low:g} to {high:g}, is read to within {error:g}, and moves by at most {rate:g} a sample."
+        for name, low, high, error, rate in each
+    ]
+
+
+def held_notes(frame: Frame) -> list[str]:
+    """Which setpoints the input limits cannot hold at some values of the measured parameters."""
+    tracking = frame.tracking
+    if not tracking or np.array_equal(reach(tracking), wanted_reach(tracking)):
+        return []
+    low, high = (listed(tracking.r0 + end, 4) for end in reach(tracking))
+    return [
+        f"Only the setpoints from {low} to {high} leave room in the input limits at every value of the measured "
+        "parameters, and are proved to be reached. Toward any other, the loop goes as near as is safe. The status is "
+        "OUTSIDE while the limits cannot hold it."
+    ]
+
+
 def assumptions(problem: Problem) -> list[str]:
     plant = problem.plant
     return [
@@ -149,5 +179,6 @@ def assumptions(problem: Problem) -> list[str]:
         else "There is no disturbance.",
         _timing(plant.frame),
         *_sensors(problem),
+        *_readings(plant.frame),
         *_setpoints(plant.frame),
     ]

@@ -148,6 +148,8 @@ def dynamics_of(problem: Problem) -> Dynamics:
         sensor=problem.sensor,
         setpoints=restating.ends + np.array([[-_THINNEST], [_THINNEST]]),
         rest=restating.rest,
-        rest_spread=measured.slopes[: problem.n] if (measured := problem.frame.measured) else 0 * restating.rest[: problem.n],
+        rest_spread=measured.slopes[: problem.n]
+        if (measured := problem.frame.measured)
+        else 0 * restating.rest[: problem.n],
         limits=_limits(problem, restating),
     )

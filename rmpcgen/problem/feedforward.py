@@ -84,7 +84,9 @@ class RestEquations:
             wanted[:n][is_rounding] = 0
             change, is_met = rest_changes(rates, self.tracked, self.sizes, wanted)
             if not is_met:
-                at = ", ".join(f"{symbol} = {value:g}" for symbol, value in zip(self.middle.ranges, values, strict=True))
+                at = ", ".join(
+                    f"{symbol} = {value:g}" for symbol, value in zip(self.middle.ranges, values, strict=True)
+                )
                 raise InputError(f"At {at}, no constant input brings the middle plant to rest: narrow that range.")
             found.append(change / frame.scale[:, None])
         return np.array(found)
@@ -94,7 +96,9 @@ def _all_powers(count: int) -> Array:
     """By degree."""
     found = [np.zeros(count, int)]
     for degree in range(1, _MOST_DEGREE + 1):
-        more = [np.bincount(each, minlength=count) for each in itertools.combinations_with_replacement(range(count), degree)]
+        more = [
+            np.bincount(each, minlength=count) for each in itertools.combinations_with_replacement(range(count), degree)
+        ]
         found += more if len(found) + len(more) <= 4 * _MOST_TERMS else []
     return np.array(found)
 
@@ -116,7 +120,9 @@ def _fit(terms: Array, values: Array, first: list[int]) -> Array:
         chosen.append(others[int(np.argmax(gains > 0.999 * gains.max()))])
 
 
-def fit_polynomials(equations: RestEquations, limits: MovingLimits, radius_scale: float, with_slopes: bool) -> Polynomials:
+def fit_polynomials(
+    equations: RestEquations, limits: MovingLimits, radius_scale: float, with_slopes: bool
+) -> Polynomials:
     """Without `with_slopes`, a setpoint moves the rest alike at every value of the parameters."""
     frame, readings = equations.frame, limits.readings
     q, powers = q_grid(readings), _all_powers(len(readings.names))
@@ -127,7 +133,9 @@ def fit_polynomials(equations: RestEquations, limits: MovingLimits, radius_scale
 
     scale = frame.scale[frame.nx :]
     # An end that is no limit is put just outside the box that every input is clipped to.
-    finite = np.where(np.isin(limits.box, [-np.inf, np.inf]), np.array([frame.u_min, frame.u_max])[: len(limits.box)], limits.box)
+    finite = np.where(
+        np.isin(limits.box, [-np.inf, np.inf]), np.array([frame.u_min, frame.u_max])[: len(limits.box)], limits.box
+    )
     ends = np.append((finite / scale).ravel(), limits.radius / radius_scale)
     values = Family(ends[None, None], 0, limits.ranges, None).unsampled(p)[:, 0, 0]
     clip = np.reshape([_fit(terms, each, [0]) for each in values.T], (len(ends), len(powers)))

@@ -67,7 +67,9 @@ def _expressions(key: str, given: object, count: int, parameters: Parameters, re
     found = evaluate_all(key, np.where([isinstance(each, str) for each in entries], entries, 0), parameters)
     for symbol in (each for entry in found if isinstance(entry, sympy.Expr) for each in entry.free_symbols):
         if symbol.name not in readings.names:
-            raise InputError(f"{key} depends on {symbol}, which is not measured: add it to [measured], or use its worst.")
+            raise InputError(
+                f"{key} depends on {symbol}, which is not measured: add it to [measured], or use its worst."
+            )
     numbers = arrays.numbers(key, [0 if isinstance(each, str) else each for each in entries], infinite=True)
     return np.where([isinstance(each, str) for each in entries], found, numbers.astype(object))
 
@@ -105,9 +107,13 @@ def read_moving_limits(spec: Spec, m: int) -> MovingLimits | None:
 
     lows, highs, radii = (bounds_over(each, ranges) for each in (low, high, np.append(radius, np.inf)))
     if len(radius) and not 0 < radii[0, 0] <= radii[1, 0] < arrays.MEANT_AS_NONE:
-        raise InputError(f"limits.u_norm is {given.u_norm}: it must be finite and above zero, at every parameter value.")
+        raise InputError(
+            f"limits.u_norm is {given.u_norm}: it must be finite and above zero, at every parameter value."
+        )
     for j in np.flatnonzero(lows[1] >= highs[0]):
-        raise InputError(f"limits.u_min[{j}] and u_max[{j}] have no input between them that suits every parameter value.")
+        raise InputError(
+            f"limits.u_min[{j}] and u_max[{j}] have no input between them that suits every parameter value."
+        )
     if len(radius) and ((lows[1] > 0) | (highs[0] < 0)).any():
         raise InputError("limits.u_norm goes only with a u_min and u_max that allow an input of zero.")
     outermost = np.array([np.maximum(lows[0], -radii[1, 0]), np.minimum(highs[1], radii[1, 0])])

@@ -108,6 +108,11 @@ class Frame:
         return self.tracking.loads if self.tracking else None
 
     @property
+    def load_entries(self) -> slice:
+        """Where any load lies in what a proposer aims at."""
+        return slice(self.nr, self.nr + bool(self.loads) * self.nx)
+
+    @property
     def net_inputs(self) -> int:
         """What NAME_net takes: the states, any previous input, any setpoint, any estimated load, and any readings."""
         return self.nz + self.nr + bool(self.loads) * self.nx + self.n_measured

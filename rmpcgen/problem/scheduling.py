@@ -70,7 +70,10 @@ def _misfit(equations: RestEquations, fitted: Polynomials, readings: Readings) -
     points, bend = grid(both, 3000, 0) if middle.ranges else (np.zeros((1, 0)), 0)
     cells = [len(np.unique(each)) for each in points.T]
     if min(cells, default=9) < 9:  # M may change much along a parameter in which it does not bend
-        lines = [np.linspace(*ends, max(count, int(3000 ** (1 / len(cells))))) for ends, count in zip(both.box, cells, strict=True)]
+        lines = [
+            np.linspace(*ends, max(count, int(3000 ** (1 / len(cells)))))
+            for ends, count in zip(both.box, cells, strict=True)
+        ]
         points, cells = np.array(list(itertools.product(*lines))), [len(each) for each in lines]
     nodes = both.unsampled(points)[:, 0]
     shaped = nodes.reshape(*cells, *nodes.shape[1:])
@@ -81,7 +84,9 @@ def _misfit(equations: RestEquations, fitted: Polynomials, readings: Readings) -
     inverse = np.abs(inverse) * equations.sizes[:, None]
     loop = inverse @ change[:, :width]
     if np.abs(np.linalg.eigvals(loop)).max() > 0.9:
-        raise InputError("The middle plant's rest changes too sharply with the measured parameters: narrow their ranges.")
+        raise InputError(
+            "The middle plant's rest changes too sharply with the measured parameters: narrow their ranges."
+        )
     distance = np.linalg.solve(np.eye(width) - loop, inverse @ (np.abs(nodes[:, :, width:]) + change[:, width:]))
     return np.asarray(_SPARE * distance.sum(2).max(0) / frame.scale)
 
@@ -96,7 +101,10 @@ def _room(frame: Frame, measured: Measured, held: Array) -> Array:
     low, high = _range(rests, fitted, readings)
     room = np.array([low.min(0) - frame.u_min / scale, frame.u_max / scale - high.max(0)])
     if measured.has_box:
-        gaps = [_range(sign * (each - rests), fitted, readings)[0].min(0) for sign, each in zip((-1, 1), np.split(measured.clip[: 2 * m], 2), strict=True)]
+        gaps = [
+            _range(sign * (each - rests), fitted, readings)[0].min(0)
+            for sign, each in zip((-1, 1), np.split(measured.clip[: 2 * m], 2), strict=True)
+        ]
         room = np.minimum(room, gaps)
     if measured.has_circle:
         # The largest t with  | |rest| + t | <= radius,  in physical units, with the slack of the grid's cells.
@@ -108,7 +116,9 @@ def _room(frame: Frame, measured: Measured, held: Array) -> Array:
         mean, squares = sizes.mean(1), (radii**2 * (1 - 4 * _CIRCLE_ROUNDING) - (sizes**2).sum(1)) / m
         room = np.minimum(room, (np.sqrt(np.maximum(mean**2 + squares, 0)) - mean).min() / scale)
     rounding = 2 * measured.rest_rounding[nx:] + 8 * EPS * (np.abs(frame.origin) + rest_travel(frame))[nx:] / scale
-    return np.asarray((room / _SPARE - rounding - 16 * fixed_point(frame).unit * measured.radius_scale / scale) * [[-1], [1]])
+    return np.asarray(
+        (room / _SPARE - rounding - 16 * fixed_point(frame).unit * measured.radius_scale / scale) * [[-1], [1]]
+    )
 
 
 def _held(frame: Frame, measured: Measured) -> Array:
@@ -156,10 +166,14 @@ def _clip(frame: Frame, measured: Measured, limits: MovingLimits, reading_error:
     clip = table - np.outer(inward * past, np.arange(table.shape[1]) == 0)
     ends = _range(inward[:, None] * clip, fitted, readings)[0]
     tightest = inward * (ends - 2 * EPS * size - 2 * unit)
-    if measured.has_box and (tightest[:m] >= tightest[m : 2 * m]).any() or measured.has_circle and tightest[-1] <= 0:
+    if (measured.has_box and (tightest[:m] >= tightest[m : 2 * m]).any()) or (
+        measured.has_circle and tightest[-1] <= 0
+    ):
         raise InputError("The error and the rate of the measured parameters leave nothing of an input's limits.")
     if measured.has_box and measured.has_circle and (inward * tightest < 0).any():
-        raise InputError("limits.u_norm goes only with a u_min and u_max that allow an input of zero, with room for error.")
+        raise InputError(
+            "limits.u_norm goes only with a u_min and u_max that allow an input of zero, with room for error."
+        )
     return exact_in_both(clip), tightest
 
 
@@ -168,7 +182,14 @@ def _rounding(table: Array, fitted: Polynomials) -> Array:
     return np.asarray(np.abs(table) @ fitted.powers.sum(1) + 1)
 
 
-def with_measured(family: Family, frame: Frame, limits: MovingLimits, has_constant: bool, chosen: Polynomials | None, with_slopes: bool) -> Frame:
+def with_measured(
+    family: Family,
+    frame: Frame,
+    limits: MovingLimits,
+    has_constant: bool,
+    chosen: Polynomials | None,
+    with_slopes: bool,
+) -> Frame:
     """`family` is in physical units, about the operating point. With `chosen`, nothing is fitted."""
     readings, radius_scale = limits.readings, 4 * float(frame.scale[frame.nx :].max())
     equations = RestEquations(middle_plants(family, readings), frame, has_constant)
@@ -181,7 +202,9 @@ def with_measured(family: Family, frame: Frame, limits: MovingLimits, has_consta
 
     most = np.abs(_range(fitted.rest, fitted, readings)).max(0)
     none = np.zeros(0)
-    measured = Measured(readings, fitted, radius_scale, *[none] * 3, most.sum(1), most[:, :-1], *[none] * 6, limits.in_words)
+    measured = Measured(
+        readings, fitted, radius_scale, *[none] * 3, most.sum(1), most[:, :-1], *[none] * 6, limits.in_words
+    )
     frame = replace(frame, measured=measured)
     unit, slopes = fixed_point(frame).unit, _slopes(fitted.rest, fitted, readings).sum(1)
     error = readings.error / readings.scale + 4 * EPS * (np.abs(readings.centre / readings.scale) + 1) + 3 * unit
@@ -220,7 +243,11 @@ def about_moving_rest(family: Family, frame: Frame, has_constant: bool) -> Famil
     assert frame.measured
     fitted, tracking = frame.measured.fitted, frame.tracking
     rest = as_expressions(fitted.rest, fitted.powers, frame.measured.readings) * frame.scale[:, None]
-    rates, corners, first = family.rates(family.corners) @ rest, family.corners.copy(), family.corners.shape[2] - frame.nr
+    rates, corners, first = (
+        family.rates(family.corners) @ rest,
+        family.corners.copy(),
+        family.corners.shape[2] - frame.nr,
+    )
     if tracking:
         corners[:, :, first:] += rates[:, :, :-1] / setpoint_scale(tracking)
     if has_constant:

@@ -73,6 +73,12 @@ def wanted_reach(tracking: Tracking) -> tuple[Array, Array]:
     return np.minimum(low - tracking.r0, 0), np.maximum(high - tracking.r0, 0)
 
 
+def held_range(tracking: Tracking) -> Array:
+    """The least and the greatest setpoint of the spec that is proved to be reached."""
+    ends = np.array([tracking.r_min, tracking.r_max])
+    return ends if tracking.held is None else ends.clip(*(tracking.r0 + tracking.held))
+
+
 def setpoint_scale(tracking: Tracking) -> Array:
     """The power of two that brings the applied setpoint within one."""
     farthest = np.abs(wanted_reach(tracking)).max(0)

@@ -39,7 +39,7 @@ def final_set(problem: Problem, guard: Guard) -> Array:
     shapes = [each.exact.shape for each in guard.sets[: guard.terminal]]
     shapes += [each.exact.core for k, each in enumerate(guard.sets) if each.successor == k >= guard.terminal]
     bodies = [Body(each, check.plant.setpoints) for each in shapes]
-    scaled = (np.abs(check.plant.rest) [: frame.nx] + check.plant.rest_spread[: frame.nx]) @ check.setpoint_error
+    scaled = (np.abs(check.plant.rest)[: frame.nx] + check.plant.rest_spread[: frame.nx]) @ check.setpoint_error
     scaled += (frame.measured.misfit + frame.measured.rest_error)[: frame.nx] if frame.measured else 0
     scaled += np.max([each.extent[: frame.nx] for each in bodies], axis=0)
     if problem.estimator and problem.estimator.observer.tube:

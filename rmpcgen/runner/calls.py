@@ -20,9 +20,10 @@ class Op(IntEnum):
     SET_INPUT = 5
     SET_REFERENCE = 6
     ESTIMATE = 7  # x gets the state, and then its error
-    NET_Q = 8
-    STEP_Q = 9
-    TABLE = 10  # and up: the checksum of each table
+    SET_MEASURED = 8
+    NET_Q = 9
+    STEP_Q = 10
+    TABLE = 11  # and up: the checksum of each table
 
 
 class Answer(IntEnum):

@@ -22,6 +22,7 @@ from rmpcgen.network.integer import Front, IntegerLayer, IntegerNetwork
 from rmpcgen.network.quantise import Yardstick
 from rmpcgen.problem import Choices, Problem
 from rmpcgen.problem.interface import make_interface
+from rmpcgen.problem.measured import Polynomials
 from rmpcgen.problem.observer import ObserverChoices
 from rmpcgen.records import Array
 from rmpcgen.spec import Spec, parse_spec, read_text
@@ -58,6 +59,12 @@ def _observer(stored: schema.Observer) -> ObserverChoices:
     )
 
 
+def _polynomials(stored: schema.Polynomials) -> Polynomials:
+    powers, count = np.array(stored.powers, int), len(stored.powers)
+    box, radius = (np.reshape(each, (len(each), count)) for each in (stored.box, stored.radius))
+    return Polynomials(powers, np.array(stored.rest), box, radius, np.array(stored.held))
+
+
 def _problem(document: schema.Document, spec: Spec) -> Problem:
     scale, setpoints = np.array(document.scale), document.setpoints
     if (np.frexp(scale)[0] != 0.5).any():
@@ -65,10 +72,13 @@ def _problem(document: schema.Document, spec: Spec) -> Problem:
     vertices = None if document.vertices is None else np.array(document.vertices)
     between = None if document.between_samples is None else tuple(map(np.array, document.between_samples))
     observer = _observer(document.observer) if document.observer else None
+    fitted = _polynomials(document.polynomials) if document.polynomials else None
     if not setpoints:
-        return restored_problem(spec, Choices(scale, vertices, between, None, None, None, observer))
+        return restored_problem(spec, Choices(scale, vertices, between, None, None, None, observer, fitted))
     rest, headroom = np.array(setpoints.rest), np.array(setpoints.headroom)
-    return restored_problem(spec, Choices(scale, vertices, between, rest, setpoints.load_gain, headroom, observer))
+    return restored_problem(
+        spec, Choices(scale, vertices, between, rest, setpoints.load_gain, headroom, observer, fitted)
+    )
 
 
 def _shape(stored: schema.Shape, margins: Margins) -> Shape:

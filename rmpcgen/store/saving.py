@@ -139,8 +139,16 @@ def _observer(problem: Problem) -> schema.Observer | None:
     )
 
 
+def _polynomials(problem: Problem) -> schema.Polynomials | None:
+    measured = problem.frame.measured
+    return (
+        schema.Polynomials(**{key: each.tolist() for key, each in vars(measured.fitted).items()}) if measured else None
+    )
+
+
 def dump(controller: Controller, export: Export | None) -> bytes:
-    problem, plant, setpoints = controller.problem, controller.problem.plant, None
+    problem, setpoints = controller.problem, None
+    plant = problem.estimator.plant if problem.estimator else problem
     if tracking := problem.frame.tracking:
         gain = tracking.loads.gain if tracking.loads else None
         setpoints = schema.Setpoints(rest=tracking.shift.tolist(), headroom=tracking.headroom.tolist(), load_gain=gain)
@@ -152,6 +160,7 @@ def dump(controller: Controller, export: Export | None) -> bytes:
         vertices=None if plant.vertices is None else np.asarray(plant.vertices).tolist(),
         between_samples=[each.tolist() for each in plant.between.chosen] if plant.between else None,
         observer=_observer(problem),
+        polynomials=_polynomials(problem),
         sets=_sets(controller.table),
         network=_network(controller.network),
         linear=_linear(controller.network.linear),

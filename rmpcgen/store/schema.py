@@ -35,6 +35,16 @@ class Observer(Part):
     tube_gain: Matrix | None
 
 
+class Polynomials(Part):
+    """In the scaled measured parameters. Their errors, and the room that they leave, are derived anew."""
+
+    powers: list[list[Annotated[int, Field(ge=0, le=16)]]]  # of each parameter, for each term
+    rest: list[Matrix]  # for each scaled state and input: what is added for each setpoint, and then alone
+    box: Matrix  # the least inputs, and then the greatest, where they move
+    radius: Matrix  # one row, with limits.u_norm
+    held: Matrix  # the least setpoint less r0 that is held at every value, and the greatest
+
+
 class Shape(Part):
     """An ellipsoid is |rows z| <= bound[0], and a polytope rows (z, v) <= bound."""
 
@@ -178,6 +188,7 @@ class Document(Part):
     vertices: list[Matrix] | None
     between_samples: list[Matrix] | None
     observer: Observer | None = None
+    polynomials: Polynomials | None = None
     sets: Annotated[list[InvariantSet], Field(min_length=1)]
     network: Network | None
     linear: Linear | None  # what is added to the network's move, or stands in its place

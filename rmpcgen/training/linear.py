@@ -16,6 +16,8 @@ def linear_law(problem: Problem, gain: Array) -> Linear:
     io, n = make_interface(problem.frame), problem.n
     aimed = np.sort([io.aim.shift[n:] * io.aim.low, io.aim.shift[n:] * io.aim.high], axis=0).sum(2) / io.scale[n:]
     low, high = problem.frame.scaled_limits()[0]
+    if measured := problem.frame.measured:
+        aimed += measured.travel[-problem.m :] * [[-1], [1]]
     bound = np.minimum(np.maximum(high - aimed[0], aimed[1] - low), high - low)
     return Linear(gain.astype(np.float32), np.minimum(np.ceil(64 * bound) / 64, _LARGEST).astype(np.float32))
 

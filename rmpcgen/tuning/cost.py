@@ -34,25 +34,27 @@ class _Loss:
         self.move_size = self.job.box.abs().amax(0).clamp(max=4)
         self.later = guarded.cases
 
-    def _past_limits(self, runs: Runs) -> Tensor:
+    def _past_limits(self, cases: Cases, runs: Runs) -> Tensor:
         low, high = self.refusal.low, self.refusal.high
-        values = torch.cat([runs.z[:-1], runs.u], 2) @ self.refusal.rows.T
+        values = (torch.cat([runs.z[:-1], runs.u], 2) - cases.moved) @ self.refusal.rows.T
         room = torch.minimum((high - low) / 2, 2 * torch.minimum(high, -low).abs())
         over = torch.maximum(values - high, low - values) / room + _ROOM
         return (3 * torch.nn.functional.pad(over, (0, 1)).amax(2).sum(0)).log1p() / 3
 
     def _refused(self, cases: Cases, runs: Runs) -> Tensor:
         """Early steps count most, and none after the run has left the sets."""
-        z = runs.z[:-1]
-        to_go = self.job.to_go(cases, z.detach())
+        to_go, n = self.job.to_go(cases, runs.z[:-1].detach()), runs.z.shape[2]
+        z, u = runs.z[:-1] - cases.moved[:, :n], runs.u - cases.moved[:, n:]
         weights = (to_go / to_go[0]).clamp(max=1) ** 0.25 * self.refusal.holds(z, 1.2).cummin(0).values
-        return ((5 * self.refusal(z, runs.u, 0.99)).log1p() * weights).sum(0)
+        return ((5 * self.refusal(z, u, 0.99)).log1p() * weights).sum(0)
 
     def __call__(self, core: Core) -> Tensor:
         cases = self.guarded.draw(_RUNS // 2) + self.later[torch.randint(len(self.later), (_RUNS // 2,))]
         runs = self.job.run(self.form.proposer(core), cases, self.steps)
         wasted = ((runs.wanted - runs.u) / self.move_size).square().clamp(max=4).mean((0, 2))
-        total = self.job.costs(cases, runs).log() + _LIMIT_PRICE * self._past_limits(runs) + _WASTE_PRICE * wasted
+        total = (
+            self.job.costs(cases, runs).log() + _LIMIT_PRICE * self._past_limits(cases, runs) + _WASTE_PRICE * wasted
+        )
         # With setpoints the guard moves its sets along with the state, so it is the limits that bind.
         if not self.guarded.problem.frame.tracking:
             total = total + _REFUSAL_PRICE * self._refused(cases, runs)

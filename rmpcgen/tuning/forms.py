@@ -60,7 +60,8 @@ def _features(problem: Problem, K: Array, bound: Array, aim_rest: Array, given: 
     """A matrix from (z, aim) to features that are of order one over these states. The first n of them are gated.
 
     A law that saturates far away has fine detail near rest. So z is read at several scales: the first is where the
-    linear law meets a limit. Then come each state alone, the linear law's move, and where the rest lies in the limits.
+    linear law meets a limit. Then come each state alone, the linear law's move, where the rest lies in the limits,
+    and any measured parameters.
     """
     n, T, limits = problem.n, riccati_coordinates(problem).T, resolved_limits(problem)
     rows = np.reshape([each.row for each in limits], (-1, n + problem.m))
@@ -74,7 +75,9 @@ def _features(problem: Problem, K: Array, bound: Array, aim_rest: Array, given: 
     on_z += [np.diag(1 / np.maximum(1.1 * np.abs(given[:, :n]).max(0), 1e-3)), K / bound[:, None]]
     moved = np.abs(given[:, n:] @ (rows @ aim_rest).T).max(0)
     notable = np.argsort(-moved / rooms)[: min(n + problem.m, (moved > _NOTABLE * rooms).sum())]
-    return np.asarray(block_diag(np.vstack(on_z), rows[notable] @ aim_rest / moved[notable, None]).T, np.float32)
+    readings = np.eye(aim_rest.shape[1])[aim_rest.shape[1] - problem.frame.n_measured :]
+    on_aim = np.vstack([rows[notable] @ aim_rest / moved[notable, None], readings])
+    return np.asarray(block_diag(np.vstack(on_z), on_aim).T, np.float32)
 
 
 class Windowed:

@@ -39,7 +39,7 @@ class Guarded:
         drawn = self.job.draw(_DRAWN, self.rng)
         z = drawn.z.double().cpu().numpy()
         policy = self._policy(drawn, [np.full((len(z), self.problem.m), np.nan)])
-        usable = (policy(z)[1] <= Answer.SOFTENED) & self.problem.within_limits(z)
+        usable = (policy(z)[1] <= Answer.SOFTENED) & self.job.plants.within_limits(z)
         # Where nearly nothing is certified, the few cases that are must serve for all three.
         kept = np.resize(np.flatnonzero(usable) if usable.any() else np.arange(len(z)), max(usable.sum(), 3 * _JUDGED))
         cases = drawn[torch.tensor(kept)]
@@ -49,6 +49,8 @@ class Guarded:
         """NAME_guard, on the last of the scaled `proposals`."""
         frame = self.problem.frame
         policy = Compiled(self.machine, cases.z.double().cpu().numpy(), lambda _: frame.physical_u(proposals.pop()))
+        if frame.n_measured:
+            policy.begin(cases.z.double().cpu().numpy(), self.job.parameters[cases.plant.cpu().numpy()])
         if frame.tracking:
             scale = self.job.guard.interface.aim.scale[: frame.nr]
             policy.set_reference(frame.tracking.r0 + cases.goal.double().cpu().numpy() * scale)
@@ -73,7 +75,7 @@ class Guarded:
         job, runs = self.job, self.run(propose, cases)
         to_go = job.to_go(cases, runs.z[:-1])
         moving = to_go > _AT_REST * to_go[0]
-        changed = (runs.u - job.clip(runs.z[:-1], runs.wanted)).abs().amax(2) > _UNCHANGED
+        changed = (runs.u - job.limited(cases, runs.z[:-1], runs.wanted)).abs().amax(2) > _UNCHANGED
         share = (changed & moving).sum(0) / moving.sum(0).clamp(min=1)
         return job.costs(cases, runs).log().nan_to_num(torch.inf), self.override_price * share
 

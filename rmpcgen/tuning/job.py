@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from rmpcgen.certificate import Guard
+from rmpcgen.network.pytorch import confined
 from rmpcgen.problem import Problem
 from rmpcgen.problem.dynamics import dynamics_of
 from rmpcgen.problem.interface import LOAD_SCALE
@@ -45,6 +46,9 @@ class Cases:
     w: Tensor
     w_spread: Tensor  # the disturbance is w, give or take so much in each sample
     rest: Tensor  # the (z, u) that the cost is taken about
+    q: Tensor  # the scaled measured parameters of its plant
+    moved: Tensor  # what they add to the middle plant's (z, u) at the goal
+    clip: Tensor  # the limits that they move, as in `Measured.clip`
 
     def __len__(self) -> int:
         return len(self.z)
@@ -78,8 +82,13 @@ class Job(Plants):
         super().__init__(problem, device)
         frame, tensor, io = problem.frame, self.tensor, guard.interface
         self.problem, self.guard, self.dynamics = problem, guard, dynamics_of(problem)
-        self._AB = np.concatenate([problem.AB, problem.middle[None]])
-        self._D = np.concatenate([problem.D, problem.D.mean(0)[None]])[:, :, : len(problem.w_max)]
+        # With measured parameters these come in groups, and the first group is at the middle readings.
+        self.plants = plants = problem.bank or problem
+        groups = np.zeros((1, 0)) if plants.groups is None else plants.groups
+        size = len(plants.A) // len(groups)
+        self.parameters = np.vstack([groups.repeat(size, axis=0), groups[:1]])
+        self._AB = np.concatenate([plants.AB, problem.middle[None]])
+        self._D = np.concatenate([plants.D, plants.D[:size].mean(0)[None]])[:, :, : len(plants.w_max)]
         self.AB, self.D, self.sensor = tensor(self._AB), tensor(self._D), tensor(problem.sensor)
         self.weights, self.P = tensor(problem.weights()), tensor(nominal_lqr(problem)[0])
         self.harm = tensor(factor(nominal_lqr(problem)[0]))
@@ -87,14 +96,34 @@ class Job(Plants):
         self.middle = tensor(problem.middle[: frame.nx])
         self.load_gain, self.most_load = (
             frame.loads.gain if frame.loads else 0.0,
-            tensor(io.aim.high / io.aim.scale)[frame.nr :],
+            tensor(io.aim.high / io.aim.scale)[frame.load_entries],
         )
         self._rests = rest_maps(problem, self._AB) if frame.tracking else None
         self._starts = certified_states(problem, guard.table, _STARTS, np.random.default_rng(0))
 
+    def _readings(self, plant: Array, v: Array) -> tuple[Array, Array, Array]:
+        """As `Cases.q`, `moved` and `clip`."""
+        frame, measured = self.problem.frame, self.problem.frame.measured
+        if not measured:
+            return np.zeros((len(v), 0)), np.zeros((len(v), frame.nz + frame.nu)), np.zeros((len(v), 0))
+        q = (self.parameters[plant] - measured.readings.centre) / measured.readings.scale
+        return q, frame.on_z_and_u(measured.fitted.moved(q, v).T).T, measured.fitted.terms(q) @ measured.clip.T
+
+    def limited(self, cases: Cases, z: Tensor, u: Tensor) -> Tensor:
+        """`clip`, and then the limits that move."""
+        frame, measured, u = self.problem.frame, self.problem.frame.measured, self.clip(z, u)
+        if not (measured and measured.clip.size):
+            return u
+        scale = frame.scale[frame.nx :] / measured.radius_scale
+        origin, sizes = self.tensor(frame.origin[frame.nx :] / measured.radius_scale), [*scale] * 2 * measured.has_box
+        clip = cases.clip * self.tensor(sizes + [1] * measured.has_circle)
+        return (
+            confined(origin + u * self.tensor(scale), clip, measured.has_box, measured.has_circle) - origin
+        ) / self.tensor(scale)
+
     def _rest(self, plant: Array, v: Array, w: Array) -> Array:
         """Each plant's own rest at setpoint v, under a constant disturbance."""
-        nominal = v @ self.dynamics.rest.T
+        nominal = v @ self.dynamics.rest.T + self._readings(plant, v)[1]
         if self._rests is None:
             return np.asarray(nominal)
         pushed = _each(self._AB[plant], nominal) - nominal[:, : self.problem.n] + _each(self._D[plant], w)
@@ -102,14 +131,18 @@ class Job(Plants):
 
     def draw(self, count: int, rng: np.random.Generator) -> Cases:
         """Starts about a setpoint, at any scale. Most then get another setpoint, and some another load."""
-        problem, (low, high), n, nx = self.problem, self.dynamics.setpoints, self.problem.n, self.problem.frame.nx
+        problem, (low, high), n, nx = self.plants, self.dynamics.setpoints, self.problem.n, self.problem.frame.nx
 
         def some(share: float) -> Array:
             return rng.random((count, 1)) < share
 
         def plants_and_loads() -> tuple[Array, Array]:
             shares = np.where(some(0.5), rng.random((count, len(problem.w_max))).round(), rng.random((count, 1)))
-            plant = np.where(some(_MIDDLE)[:, 0], len(problem.A), rng.integers(len(problem.A), size=count))
+            plant = np.where(
+                some(_MIDDLE * (not problem.frame.measured))[:, 0],
+                len(problem.A),
+                rng.integers(len(problem.A), size=count),
+            )
             return plant, problem.w_min + (problem.w_max - problem.w_min) * shares
 
         (plant, w), is_noisy = plants_and_loads(), some(0.3 if problem.frame.loads else 0.7)
@@ -120,18 +153,24 @@ class Job(Plants):
         goal = start + moves * (goal - start) * np.where(some(0.4), 10 ** rng.uniform(-2, 0, (count, 1)), 1)
         scale = np.where(some(0.25), 10 ** rng.uniform(-2, 0, (count, 1)), 1) * ~(moves & some(0.6))
         away = self._starts[rng.integers(len(self._starts), size=count)] * scale
-        before = start @ self.dynamics.rest.T
+        moved = self._readings(plant, start)[1]
+        before = start @ self.dynamics.rest.T + moved
         load = np.zeros((count, len(self.most_load)))
         if problem.frame.loads:
             # The loop was at rest before, on this plant or another, or it has only now been switched on.
             (other, other_w), changed, running = plants_and_loads(), some(0.3), some(0.7)
+            other = np.where((self.parameters[other] == self.parameters[plant]).all(1), other, plant)
             earlier = self._rest(np.where(changed[:, 0], other, plant), start, np.where(changed, other_w, w))
             before, away = np.where(running, earlier, before), away * ~(changed & running & ~moves)
-            load = (before[:, :nx] - before @ problem.middle[:nx].T) / LOAD_SCALE
+            load = ((before - moved)[:, :nx] - (before - moved) @ problem.middle[:nx].T) / LOAD_SCALE
         switching, hostile = _RESTLESS_WITH_SETPOINTS if len(low) else _RESTLESS
         unrest = np.where(some(hostile), -1, some(switching) * rng.random((count, 1)) ** 2)[:, 0]
-        tensor = self.tensor
+        unrest *= not problem.frame.measured  # another plant would have other readings
+        tensor, (q, moved, clip) = self.tensor, self._readings(plant, goal)
         return Cases(
+            q=tensor(q),
+            moved=tensor(moved),
+            clip=tensor(clip),
             z=tensor(before[:, :n] + away),
             goal=tensor(goal),
             load=tensor(load),
@@ -159,21 +198,21 @@ class Job(Plants):
         plants, disturbances, errors = self._schedule(cases, steps)
         pushes = torch.einsum("tgij,tgj->tgi", self.D[plants], disturbances)
         z, load, predicted = cases.z, cases.load, None
-        aim = torch.cat([cases.goal, load], 1)
-        rest, log = aim @ self.aim_rest.T, []
+        aim, fed_forward = torch.cat([cases.goal, load, cases.q], 1), cases.moved[:, :nx] - cases.moved @ self.middle.T
+        rest, log = aim @ self.aim_rest.T + cases.moved, []
         for plant, push, error in zip(plants, pushes, errors, strict=True):
             seen = z + error if self.problem.sensor.any() else z
             if self.load_gain and predicted is not None:
                 load = load.lerp((seen[:, :nx] - predicted) / LOAD_SCALE, self.load_gain)
-                aim = torch.cat([cases.goal, load := load.clamp(-self.most_load, self.most_load)], 1)
-                rest = aim @ self.aim_rest.T
+                aim = torch.cat([cases.goal, load := load.clamp(-self.most_load, self.most_load), cases.q], 1)
+                rest = torch.addmm(cases.moved, aim, self.aim_rest.T)
             given = torch.cat([seen - rest[:, :n], aim], 1) if aim.numel() else seen
             wanted = rest[:, n:] + propose(given)
-            u = guard(seen, wanted) if guard else self.clip(z, wanted)
+            u = guard(seen, wanted) if guard else self.limited(cases, z, wanted)
             log.append((z, load, given, wanted, u))
             y = torch.cat([z, u], 1)
             if self.load_gain:
-                predicted = torch.cat([seen, u], 1) @ self.middle.T
+                predicted = torch.addmm(fed_forward, torch.cat([seen, u], 1), self.middle.T)
             if len(hostile) and len(self.AB) > 2:
                 following = y.detach()[hostile] @ self.AB[:-1].mT - cases.rest[hostile, :n]
                 plant = plant.index_put((hostile,), (following @ self.harm.T).square().sum(2).argmax(0))

@@ -61,9 +61,13 @@ def recorded_calls(host: Machine, count: int, rng: np.random.Generator) -> tuple
         close_loop(problem, policy, z, mixed_plants(problem, runs), steps + min(starting, 100))
         logs.append(np.concatenate(policy.log))
     ordinary, hostile = (log[np.sort(rng.permutation(len(log))[: count // 2])] for log in logs)
-    wild = []
+    wild, is_step = [], np.isin(logs[1]["code"], (Op.STEP, Op.GUARD))
+    last = logs[1][is_step][-runs:]
+    if frame.n_measured:
+        wild = [rng.choice(last, len(WILD))]
+        wild[0]["code"], wild[0]["x"][:, 0] = Op.SET_MEASURED, WILD
     for op, field in ((Op.STEP, "x"), (Op.GUARD, "u"), (Op.SET_INPUT, "u"), (Op.SET_REFERENCE, "x"), (Op.INIT, "x")):
-        calls = rng.choice(logs[1][-runs:], len(WILD))
+        calls = rng.choice(last, len(WILD))
         calls["code"], calls[field][:, 0] = op, WILD
         wild += [calls] * (op != Op.SET_REFERENCE or frame.nr > 0)
     kicked = rng.choice(logs[0][-runs:], 8)

@@ -11,6 +11,7 @@ from rmpcgen.problem import Problem
 from rmpcgen.problem.describe import resolved_limits
 from rmpcgen.problem.lqr import nominal_lqr
 from rmpcgen.problem.observer import MOST_ERROR
+from rmpcgen.problem.setpoints import setpoint_scale
 from rmpcgen.records import Array
 from rmpcgen.runner.calls import Answer, Machine, Op, make_calls
 from rmpcgen.store.record import Code
@@ -51,9 +52,14 @@ class Compiled:
         self.machine, self.frame, self.propose = machine, machine.code.problem.frame, propose
         self.log: list[Array] = []
         self.state = machine.fresh_states(len(starts))
+        self.knows_start, self.rng = knows_start and bool(machine.code.problem.estimator), np.random.default_rng(1)
+        self.begin(starts, self.frame.net_input(starts)[:, self.frame.net_inputs - self.frame.n_measured :])
+
+    def begin(self, starts: Array, parameters: Array, errors: Array | float = 0.0) -> None:
+        """Before the first step: the starts, each run's measured parameters, and the most that they are misread."""
+        self.parameters, self.errors, self.known = parameters, errors, starts if self.knows_start else None
         if self.frame.remembers:
             self._call(Op.SET_INPUT, u=self.frame.physical_z(starts)[:, self.frame.nx :])
-        self.known = starts if knows_start and machine.code.problem.estimator else None
 
     def _call(self, op: Op, x: Array | None = None, u: Array | None = None) -> Array:
         self.log.append(make_calls(self.machine.code, op, x, self.state, u))
@@ -79,7 +85,11 @@ class Compiled:
         if self.known is not None:
             know_state(self.machine.code, self.state, z := self.known)
         x, self.known = sampled(self.machine.code.problem, z), None
-        done = self._call(Op.GUARD, x, self.propose(frame.net_input(z))) if self.propose else self._call(Op.STEP, x)
+        given = frame.net_input(z) if self.propose else x
+        if frame.n_measured:
+            self._call(Op.SET_MEASURED, self.parameters + self.errors * self.rng.uniform(-1, 1, self.parameters.shape))
+            given = np.hstack([given[:, : -frame.n_measured], self.parameters])
+        done = self._call(Op.GUARD, x, self.propose(given)) if self.propose else self._call(Op.STEP, x)
         return (done["u"] - frame.origin[frame.nx :]) / frame.scale[frame.nx :], done["code"]
 
 
@@ -149,10 +159,31 @@ class Loop:
     takes the vertex and the disturbance that raise the nominal cost-to-go most, or that push hardest at a limit.
     """
 
-    def __init__(self, problem: Problem, policy: Policy, starts: Array, plants: Array, measured: bool = True) -> None:
-        """The starts are measured states, or else true ones. With outputs they are true ones."""
-        problem = problem.plant
+    def __init__(
+        self,
+        problem: Problem,
+        policy: Policy,
+        starts: Array,
+        plants: Array,
+        measured: bool = True,
+        states_are_given: bool = False,
+    ) -> None:
+        """The starts are measured states, or else true ones. With outputs they are true ones.
+
+        Measured parameters are constant in each run. The starts are taken from the rest that they give, but for states
+        that are given as they are.
+        """
+        problem, frame = problem.plant, problem.frame
         self.problem, self.policy, self.plants = problem, policy, plants
+        groups = np.zeros((1, 0)) if problem.groups is None else problem.groups
+        self.size = len(problem.A) // len(groups)
+        group = np.where(plants >= 0, plants // self.size, np.arange(len(plants)) % len(groups))
+        self.first, self.parameters = group * self.size, groups[group]
+        if frame.measured and isinstance(policy, Compiled):
+            is_moved = np.arange(problem.n) >= states_are_given * frame.nx
+            starts = starts + is_moved * self.moved(None)[:, : problem.n]
+            is_noisy = problem.sensor.any() or bool(problem.outputs and problem.outputs.error.any())
+            policy.begin(starts, self.parameters, is_noisy * 0.999 * frame.measured.readings.error)
         self.rng, self.hostile = np.random.default_rng(0), plants < RANDOM
         self.D = problem.D[:, :, : len(problem.w_max)]
         self.aim = np.zeros(problem.n)  # the state that a hostile plant takes the cost-to-go about
@@ -163,6 +194,17 @@ class Loop:
         self.steady = np.where(self.rng.random((len(starts), len(problem.w_max))) < 0.5, problem.w_min, problem.w_max)
         if self.hostile.any():
             self.P, self.gauge = nominal_lqr(problem)[0], _Gauge(problem, slice(len(problem.moves.names), None))
+
+    def moved(self, setpoint: Array | None) -> Array:
+        """For each run, what its measured parameters add to the middle plant's (z, u) at this setpoint."""
+        frame, count = self.problem.frame, len(self.plants)
+        if not frame.measured:
+            return np.zeros((count, frame.nz + frame.nu))
+        v, readings, tracking = np.zeros((count, frame.nr)), frame.measured.readings, frame.tracking
+        v += (setpoint - tracking.r0) / setpoint_scale(tracking) if tracking and setpoint is not None else 0
+        return frame.on_z_and_u(
+            frame.measured.fitted.moved((self.parameters - readings.centre) / readings.scale, v).T
+        ).T
 
     def _sensor_error(self) -> Array:
         """With outputs, the least change of the state that shows as the sensors' errors."""
@@ -183,10 +225,11 @@ class Loop:
 
     def _mixed_step(self, u: Array) -> Array:
         problem, plants, hostile, D = self.problem, self.plants, self.hostile, self.D
-        following, runs = problem.successors(self.z, u), np.arange(len(plants))
-        vertex = np.where(plants >= 0, plants, self.rng.integers(len(D), size=len(plants)))
+        runs = np.arange(len(plants))
+        following = problem.successors(self.z, u)[runs[:, None], self.first[:, None] + np.arange(self.size)]
+        vertex = np.where(plants >= 0, plants - self.first, self.rng.integers(self.size, size=len(plants)))
         vertex = np.where(hostile, self._harm(following).argmax(1), vertex) if hostile.any() else vertex
-        z = following[runs, vertex]
+        z, vertex = following[runs, vertex], self.first + vertex
         w = self.rng.uniform(problem.w_min, problem.w_max, self.steady.shape)
         w = np.where(plants[:, None] >= 0, self.steady, w)
         for j, ends in enumerate(zip(problem.w_min, problem.w_max, strict=True)):

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from rmpcgen.problem.setpoints import setpoint_scale
 from rmpcgen.records import Array
 from rmpcgen.runner.calls import Machine, Op, make_calls
 from rmpcgen.store.record import Code
@@ -87,7 +88,19 @@ def provoking_calls(machine: Machine, count: int, rng: np.random.Generator) -> A
         r = tracking.r_min + span * rng.uniform(-0.2, 1.2, (count, frame.nr)).clip(0, 1)
         rest = (r - tracking.r0) @ frame.on_z_and_u(tracking.shift).T
         call(0.9, Op.SET_REFERENCE, r)
+    if measured := frame.measured:
+        readings, span = measured.readings, measured.readings.span
+        q = span * rng.uniform(-1.3, 1.3, (count, len(span))).clip(-1, 1)
+        v = (r - tracking.r0) / setpoint_scale(tracking) if tracking else np.zeros((count, 0))
+        rest = rest + frame.on_z_and_u((measured.fitted.moved(q, v) * frame.scale).T).T
     for sample in range(SAMPLES):
+        if measured and frame.n_measured:
+            off = (
+                (measured.error + measured.step)
+                * rng.normal(size=q.shape)
+                * rng.choice([0, 0.3, 0.3, 3, 1e4], (count, 1), p=[0.3, 0.3, 0.3, 0.08, 0.02])
+            )
+            call(0.97, Op.SET_MEASURED, _spoiled(readings.centre + (q + off) * readings.scale, rng))
         given = frame.physical_z(z) + rest[:, : frame.nz]
         previous = given[:, frame.nx :] if frame.remembers else frame.physical_u(rng.normal(size=(count, frame.nu)))
         call(0.8 if frame.remembers and not sample else 0.1, Op.SET_INPUT, u=_spoiled(previous, rng))
@@ -99,7 +112,7 @@ def provoking_calls(machine: Machine, count: int, rng: np.random.Generator) -> A
         # A run of a few samples would never bring the load to its largest, nor the clock to zero.
         if frame.loads and sample == 1:
             io = code.guard.interface
-            most = io.aim.high[frame.nr :] / (io.arithmetic.unit if code.fixed else 1)
+            most = io.aim.high[frame.load_entries] / (io.arithmetic.unit if code.fixed else 1)
             state["load"] = rng.choice([0, 0, -1, 1], state["load"].shape) * most
         state["clock"] = np.where((state["clock"] > 1) & (rng.random(count) < 0.2), 1, state["clock"])
         x = _spoiled(_observed(code, state, frame.scaled_z(given), sample, rng), rng)

@@ -48,6 +48,7 @@ class Constants:
             self.thresholds["room"] = np.concatenate(guard.governor.room)
         self.M, self.limits = guard.M * self.per_unit, guard.limit_rows * self.per_unit
         self.aims_at_goal, self.has_loads = code.network.aims_at_goal, bool(code.problem.frame.loads)
+        self.load_entries = code.problem.frame.load_entries
         self.is_observed = bool(code.problem.estimator)
         if self.has_loads:
             self.load_factors = load_factors(code.problem.frame, self.io)
@@ -96,11 +97,21 @@ class Reference:
 
     # ---- Estimate ----
 
+    def moved(self, rows: slice, v: Rough) -> Rough:
+        """What the readings add to these entries of the rest."""
+        if not self.io.moving:
+            return np.zeros(1), np.zeros(1)
+        table, errors = (each["moved"].reshape(len(self.io.origin), -1)[rows] for each in (self.state, self.errors))
+        found, slack = self.c.product(table, np.append(v[0], 1), np.append(v[1], 0))
+        return found, slack + errors @ np.append(np.abs(v[0]), 1)
+
     def _centred(self, values: Array, errors: Array | float, rows: slice) -> Rough:
-        io, shift = self.io, self.io.shift[rows]
+        io, shift, (moved, more) = self.io, self.io.shift[rows], self.moved(rows, (self.v, self.dv))
         size = np.abs(io.origin[rows]) + np.abs(shift) @ np.abs(self.v)
-        slack = errors + self.c.relative * size + np.abs(shift) @ self.dv
-        return (values - io.origin[rows] - shift @ self.v) / io.scale[rows], slack / io.scale[rows] + self.c.unit
+        slack = errors + more + self.c.relative * size + np.abs(shift) @ self.dv
+        return (values - io.origin[rows] - shift @ self.v - moved) / io.scale[rows], slack / io.scale[
+            rows
+        ] + self.c.unit
 
     def point(self) -> Rough:
         z, dz = self._centred(self.seen, self.seen_error, slice(self.c.n))
@@ -197,7 +208,7 @@ class Reference:
         state, (z, dz), factors = self.state, (each[0, : self.c.nx] for each in self.point()), self.c.load_factors
         if self.c.is_observed:
             z, dz = state["estimate"], self.errors["estimate"] + self.errors["predicted"]
-        terms, most = np.column_stack([z, state["predicted"], state["load"]]), self.io.aim.high[len(self.v) :]
+        terms, most = np.column_stack([z, state["predicted"], state["load"]]), self.io.aim.high[self.c.load_entries]
         state["load"] = (state["load"] + self.c.saturated((factors * terms).sum(1))).clip(-most, most)
         self.errors["load"] = factors[:, 0] * dz + self.c.relative * np.abs(factors * terms).sum(1) + self.c.unit
 
@@ -207,9 +218,51 @@ class Reference:
 
     # ---- Guard ----
 
+    def _confined(self, u: Rough) -> tuple[Rough, bool, bool]:
+        """Inside the limits that move. Also whether that may have changed it, and whether it surely has."""
+        moving, (given, slack), m = self.io.moving, u, len(u[0])
+        if not (moving and moving.clip.size):
+            return u, False, False
+        clip, errors, found, over = self.state["clip"], self.errors["clip"], given, np.full(1, -np.inf)
+        if moving.has_box:
+            slack = slack + np.maximum(errors[:m], errors[m : 2 * m])
+            found = given.clip(clip[:m], clip[m : 2 * m])
+            over = np.maximum(clip[:m] - given, given - clip[m : 2 * m]) / (slack + 1e-300)
+        if len(moving.norm):
+            length = np.linalg.norm(found * moving.norm)
+            error = slack @ moving.norm + errors[-1] + self.c.relative * clip[-1] + (m + 2) * self.c.unit
+            over = np.append(over, (length - clip[-1]) / error)
+            if length > clip[-1] - error:
+                found, slack = found * clip[-1] / max(length, clip[-1]), error / moving.norm
+        return (found, slack), bool(over.max() > -1), bool(over.max() > 1)
+
+    def _changes(self, u: Rough) -> tuple[Rough, bool]:
+        confined, maybe, surely = self._confined(u)
+        self.clear &= maybe == surely
+        return confined, surely
+
+    def _aims_beyond(self) -> bool:
+        return bool(len(self.v) and (self._wanted() != self.goal()).any())
+
+    def _wanted(self) -> Array:
+        return np.asarray(self.state["r"].clip(self.io.aim.low[: len(self.v)], self.io.aim.high[: len(self.v)]))
+
+    def _aimed_input(self, v: Rough) -> Rough:
+        """From the operating input, under the estimated load."""
+        load, rows = self.state.get("load", np.zeros(0)), slice(self.c.n, None)
+        errors = np.append(v[1], self.errors.get("load", 0 * load))
+        aimed, slack = self.c.product(self.io.aim.shift[rows, : len(errors)], np.append(v[0], load), errors)
+        moved, more = self.moved(rows, v)
+        return aimed + moved, slack + more
+
+    def _can_hold(self) -> bool:
+        io, (aimed, slack) = self.io, self._aimed_input((self._wanted(), 0 * self.dv))
+        u, slack = io.origin[self.c.n :] + aimed, slack + self.c.relative * np.abs(io.origin[self.c.n :])
+        return self.all_hold(np.maximum(io.u_low - u, u - io.u_high), slack) and not self._changes((u, slack))[1]
+
     def actuated(self, move: Array, error: Array | float) -> Rough:
-        io, n = self.io, self.c.n
-        parts = io.origin[n:], io.shift[n:] @ self.v, move * io.scale[n:]
+        io, n, (moved, more) = self.io, self.c.n, self.moved(slice(self.c.n, None), (self.v, self.dv))
+        parts = io.origin[n:], io.shift[n:] @ self.v + moved, move * io.scale[n:]
         size = (
             np.abs(parts[0])
             + np.abs(io.shift[n:]) @ np.abs(self.v)
@@ -217,19 +270,25 @@ class Reference:
             + np.abs(self.state["previous"]) * len(io.du_low)
         )
         slack = error * io.scale[n:] + np.abs(io.shift[n:]) @ self.dv + self.c.relative * size + self.c.unit
-        return io.clip(np.sum(parts, axis=0), self.state["previous"]), slack
+        return self._confined((io.clip(np.sum(parts, axis=0), self.state["previous"]), slack + more))[0]
 
     def held(self) -> Rough:
         """The input for a sample that is not finite."""
         if not self.c.has_loads:
             return self.actuated(np.zeros(len(self.io.u_low)), 0)
-        load, n = self.state["load"], self.c.n
-        aimed, slack = self.c.product(self.io.aim.shift[n:], np.append(self.v, load), np.append(self.dv, 0 * load))
-        return self.actuated((aimed - self.io.shift[n:] @ self.v) / self.io.scale[n:], slack / self.io.scale[n:])
+        n, (aimed, slack) = self.c.n, self._aimed_input((self.v, self.dv))
+        rest = self.io.shift[n:] @ self.v + self.moved(slice(n, None), (self.v, self.dv))[0]
+        return self.actuated((aimed - rest) / self.io.scale[n:], slack / self.io.scale[n:])
 
     def _fall_back(self, k: int) -> Rough:
         z, dz = self.point()
-        return self.actuated(*self.c.product(self.guard.sets[k].F, z[0, : self.c.n], dz[0, : self.c.n]))
+        (move, slack), moving = (
+            self.c.product(self.guard.sets[k].F, z[0, : self.c.n], dz[0, : self.c.n]),
+            self.io.moving,
+        )
+        return self.actuated(
+            move.clip(*moving.room) if moving and len(moving.norm) and self.state["sure"] else move, slack
+        )
 
     def predict(self, u: Rough) -> tuple[Rough, Rough]:
         (s, ds), (move, error) = self.point(), self._centred(*u, slice(self.c.n, None))
@@ -306,12 +365,13 @@ class Reference:
         """The move, and whether it is the proposal."""
         guard, state, arrived = self.guard, self.state, self._has_arrived()
         in_hard_set, settled = state["set"] < guard.hard, arrived and state["set"] < guard.terminal
+        settled &= not self._aims_beyond()
         limits = len(guard.limit_rows) if in_hard_set else guard.hard_limits
         sets = guard.terminal if settled else guard.hard if in_hard_set else len(guard.sets)
         slides_in = (
             (guard.widest_hard if in_hard_set else guard.widest) if may_slide and len(self.v) and not settled else None
         )
-        state["clock"] = guard.patience if settled else max(0, state["clock"] - 1)
+        state["clock"] = guard.patience if settled or self._aims_beyond() else max(0, state["clock"] - 1)
         if state["given_up"] and arrived and not self._is_far():
             state["given_up"] = 0
         if proposal and state["clock"] and self._is_safe(proposal, limits, sets, slides_in):
@@ -326,7 +386,7 @@ class Reference:
                 + self.c.unit
                 + 2 * EPS * (not self.io.arithmetic.fixed) * (np.abs(u[0]) + np.abs(proposal[0]))
             )
-            middle = (u[0] + proposal[0]) / 2, slack
+            middle = self._confined(((u[0] + proposal[0]) / 2, slack))[0]
             u, proposal = (middle, proposal) if self._is_safe(middle, limits, sets, slides_in) else (u, middle)
         return u, False
 
@@ -350,9 +410,11 @@ class Reference:
                 (np.abs(proposal[0] - given) <= slack)
                 & (io.clip(given + slack, state["previous"]) - io.clip(given - slack, state["previous"]) < 1.9 * slack)
             ).any()
+            proposal, is_confined = self._changes(proposal)
+            changed |= is_confined
         u, kept = self._filter(proposal, by_caller or self.c.aims_at_goal)
         if self.c.has_loads and not self.c.is_observed:
             self._predict_middle(u)
-        if state["given_up"]:
+        if state["given_up"] or (self._aims_beyond() and not self._can_hold()):
             return u, Answer.OUTSIDE
         return u, Answer.SOFTENED if is_soft else Answer.OK if kept and not changed else Answer.FALLBACK

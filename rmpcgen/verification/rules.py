@@ -1,9 +1,11 @@
 """Judge single calls of the compiled code. Each carries the controller's state before and after, so it stands alone."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from rmpcgen.emit.state import Reading
 from rmpcgen.network.integer import counts, integer_law
 from rmpcgen.network.pytorch import evaluate
 from rmpcgen.problem.interface import EPS
@@ -11,6 +13,7 @@ from rmpcgen.records import Array
 from rmpcgen.runner.calls import Answer, Op
 from rmpcgen.store.record import Code
 from rmpcgen.verification.observed import Observed
+from rmpcgen.verification.read import Read
 from rmpcgen.verification.reference import Constants, Reference, Rough
 
 _STEPS = Op.STEP, Op.GUARD
@@ -21,6 +24,7 @@ class Rules:
         self.code, self.io, self.constants = code, code.guard.interface, Constants(code)
         self.count = self.io.arithmetic.unit if code.fixed else 1.0
         self.observed = Observed(code) if code.problem.estimator else None
+        self.read = Read(code) if code.problem.frame.measured else None
         self.applied = "applied" if self.observed else "previous"  # the field that holds the last input
 
     def _state(self, call: Any) -> dict[str, Any]:
@@ -53,14 +57,25 @@ class Rules:
                 seen = np.hstack([x, before["state"]["previous"][steps] * np.float64(self.count)])[:, : frame.nz]
             keys = ["r" if self.code.network.aims_at_goal else "v"] * bool(frame.nr) + ["load"] * bool(frame.loads)
             aim = np.hstack([seen[:, :0], *(after["state"][key][steps] * np.float64(self.count) for key in keys)])
+            is_tightest = None
+            if frame.n_measured:
+                q = after["state"]["q"][steps] * np.float64(self.count)
+                aim = np.hstack([aim, q * io.aim.scale[-frame.n_measured :]])
+                is_tightest = before["state"]["reading"][steps] != Reading.GOOD_READING
             given = np.hstack([seen, io.aim.centre + aim])
             if self.code.fixed:
                 u[steps] = (
-                    integer_law(self.code.network, self.code.integer, io, np.rint(given / self.count).astype(np.int64))
+                    integer_law(
+                        self.code.network,
+                        self.code.integer,
+                        io,
+                        np.rint(given / self.count).astype(np.int64),
+                        is_tightest,
+                    )
                     * self.count
                 )
             else:
-                u[steps], error[steps] = evaluate(self.code.network, io, given)
+                u[steps], error[steps] = evaluate(self.code.network, io, given, is_tightest)
         return u, error
 
     def _step(self, reference: Reference, call: Any, after: Any, network: Rough) -> Answer:
@@ -116,8 +131,11 @@ class Rules:
         change = u - (self._state(before)[self.applied] * unit).astype(np.float32)
         if not ((frame.u_min <= u) & (u <= frame.u_max) & (frame.du_min <= change) & (change <= frame.du_max)).all():
             return "u is inside the hard input and rate limits"
-        if (after["code"] == Answer.BAD_INPUT) == np.isfinite(before["x"][: self.code.problem.ny]).all():
-            return "BAD_INPUT means that y is not finite"
+        is_read = not frame.n_measured or before["state"]["reading"] != Reading.NO_READING
+        if (after["code"] == Answer.BAD_INPUT) == (np.isfinite(before["x"][: self.code.problem.ny]).all() and is_read):
+            return "BAD_INPUT means that y is not finite, or that a reading is missing"
+        if self.read and not self.read.is_inside(u, self._state(after)):
+            return "u is inside the limits that move"
         if ((self._state(after)[self.applied] * unit).astype(np.float32) != after["u"]).any():
             return "the move is remembered"
         return None
@@ -129,7 +147,10 @@ class Rules:
             return broken, True
         with np.errstate(all="ignore"):
             if op in _STEPS:
-                answer = self._step(reference, before, after, network or (np.zeros(0), np.zeros(0)))
+                step = partial(self._step, reference, before, after, network or (np.zeros(0), np.zeros(0)))
+                answer = self.read.sample(reference, step) if self.read else step()
+            elif op == Op.SET_MEASURED and self.read:
+                answer = self.read.set_measured(reference, self._taken(before["x"], self.read.unit))
             elif op == Op.SET_INPUT:
                 self._set_input(reference, before)
             elif op == Op.SET_REFERENCE:
@@ -139,6 +160,7 @@ class Rules:
                     "previous": self.io.origin[self.io.nz :]
                 }
                 reference.state |= self.observed.first_state() if self.observed else {}
+                reference.state |= self.read.first_state() if self.read else {}
                 reference.v = 0 * reference.v
             elif op == Op.ESTIMATE and not self._estimates_rightly(reference, after):
                 return "the estimate is the one that is kept", True

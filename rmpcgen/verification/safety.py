@@ -120,7 +120,12 @@ def check_wild_inputs(machine: Machine) -> Verdict:
     wild = np.array([(sample, move) for sample in WILD for move in WILD])
     x, previous = sampled(problem, np.zeros((len(wild), frame.nz))), frame.origin[frame.nx :].astype(np.float32)
     x[:, 0] = wild[:, 0]
-    done = machine.call(Op.GUARD, x, machine.fresh_states(len(x)), wild[:, 1:])
+    state = machine.fresh_states(len(x))
+    if frame.n_measured:
+        state = machine.call(
+            Op.SET_MEASURED, frame.net_input(np.zeros((len(x), frame.nz)))[:, -frame.n_measured :], state
+        )["state"]
+    done = machine.call(Op.GUARD, x, state, wild[:, 1:])
     u = done["u"].astype(float)
     right = (frame.u_min <= u) & (u <= frame.u_max) & (frame.du_min <= u - previous) & (u - previous <= frame.du_max)
     right = right.all(1) & ((done["code"] == Answer.BAD_INPUT) != np.isfinite(wild[:, 0]))

@@ -40,6 +40,7 @@ class Scenario:
     schedule: Sequence[Change] = REGULATION
     steps: int | None = None  # None: until the loop has settled
     longest_wait: int = LONGEST_WAIT
+    states_are_given: bool = False  # as in `Loop`
 
     @property
     def has_setpoints(self) -> bool:
@@ -75,12 +76,17 @@ def rests(scenario: Scenario, loop: Loop, legs: Sequence[Leg]) -> Array | float:
     takes the middle plant's. With no setpoints it is the operating point.
     """
     if not scenario.has_setpoints:
-        return 0.0
+        return (
+            np.tile(loop.moved(None), (sum(leg.steps for leg in legs), 1, 1))
+            if scenario.problem.frame.measured
+            else 0.0
+        )
     problem, (AB, push), found = scenario.problem, loop.fixed_plants(), []
     maps = rest_maps(problem, AB) * (loop.plants >= 0)[:, None, None]
     for leg in legs:
-        middle = middle_rest(problem, leg.setpoint)
-        found.append(middle + np.einsum("nij,nj->ni", maps, AB @ middle + push - middle[: problem.n]))
+        middle = middle_rest(problem, leg.setpoint) + loop.moved(leg.setpoint)
+        pushed = np.einsum("nij,nj->ni", AB, middle) + push - middle[:, : problem.n]
+        found.append(middle + np.einsum("nij,nj->ni", maps, pushed))
     return np.repeat(found, [leg.steps for leg in legs], axis=0)
 
 
@@ -144,7 +150,10 @@ def rehearse(machines: Mapping[str, Machine], scenario: Scenario) -> Rehearsal:
     exact, fixed = scenario.problem.with_exact_sensors(), scenario.plants >= 0
     # The other runs stay in the batch, so that each fixed plant draws the load that it has in the scenario.
     starts, plants = scenario.starts, np.maximum(scenario.plants, 0)
-    loops = [Loop(exact, Compiled(machine, starts), starts, plants) for machine in machines.values()]
+    loops = [
+        Loop(exact, Compiled(machine, starts), starts, plants, True, scenario.states_are_given)
+        for machine in machines.values()
+    ]
     least = settling_steps(next(iter(machines.values())).code.problem)
     ends = [*(change.step for change in scenario.schedule[1:]), scenario.steps]
     legs, parts, now = [], [], 0

@@ -81,10 +81,10 @@ def _score(
 
 
 def _baselines(machine: Machine, scenario: Scenario) -> dict[str, Policy]:
-    """Those in Python know no setpoint, and need the whole state at once."""
+    """Those in Python know no setpoint and no reading, and need the whole state at once."""
     problem = machine.code.problem
     alone = Compiled(machine, scenario.starts, lambda given: np.full((len(given), problem.m), np.nan))
-    if scenario.has_setpoints or problem.estimator:
+    if scenario.has_setpoints or problem.plant is not problem:
         return {"table alone": alone}
     return {
         "table alone": alone,
@@ -103,9 +103,12 @@ def simulate_all(
     problem, ours = scenario.problem, machines[OURS]
     own: dict[str, Policy] = {name: Compiled(machine, scenario.starts) for name, machine in machines.items()}
     policies = {OURS: own[OURS]} | _baselines(ours, scenario) | own
-    is_whole = scenario.steps or scenario.has_setpoints or problem.outputs
+    is_whole = scenario.steps or scenario.has_setpoints or ours.code.problem is not ours.code.problem.plant
     scored = legs if is_whole else [Leg(None, 0, min(legs[0].steps, settling_steps(ours.code.problem)))]
-    loops = {name: Loop(problem, policy, scenario.starts, scenario.plants) for name, policy in policies.items()}
+    loops = {
+        name: Loop(problem, policy, scenario.starts, scenario.plants, True, scenario.states_are_given)
+        for name, policy in policies.items()
+    }
     runs = {}
     for done, (name, loop) in enumerate(loops.items()):
         progress("Simulating", done, len(loops))

@@ -53,7 +53,14 @@ def probes(code: Code, count: int, rng: np.random.Generator) -> dict[str, Array]
             each[1::2, : frame.nz + frame.nr] += np.hstack([v @ tracking.shift[: frame.nz].T, v])
             if frame.loads and not code.foreign:
                 shares = rng.uniform(-1.1, 1.1, (len(each[::3]), frame.nx)) ** 5
-                each[::3, -frame.nx :] = shares * frame.loads.most
+                each[::3, frame.nz :][:, frame.load_entries] = shares * frame.loads.most
+    if frame.n_measured and (measured := frame.measured):
+        for each in given.values():
+            q = measured.readings.span * rng.uniform(-1.2, 1.2, (len(each[2::3]), frame.n_measured))
+            each[2::3, : frame.nz] += (measured.fitted.moved(q, np.zeros((len(q), frame.nr))) * frame.scale)[
+                :, : frame.nz
+            ]
+            each[2::3, -frame.n_measured :] += q * measured.readings.scale
     width, taken = frame.net_inputs, frame.nz + frame.nr if code.foreign else None
     spoiled = (np.where(np.eye(width)[:taken], value, given["random"][0]) for value in (np.nan, np.inf, -np.inf))
     given["NaN and infinite"] = np.vstack(list(spoiled))

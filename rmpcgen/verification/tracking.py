@@ -8,6 +8,7 @@ from rmpcgen.dataset import uniform
 from rmpcgen.problem import Problem
 from rmpcgen.problem.describe import listed
 from rmpcgen.problem.lqr import settling_steps
+from rmpcgen.problem.setpoints import held_range
 from rmpcgen.records import Array
 from rmpcgen.runner.calls import Answer, Machine, Op
 from rmpcgen.verification.loop import Compiled, Loop, Runs, close_loop, mixed_plants
@@ -126,7 +127,7 @@ def setpoint_runs(machine: Machine) -> Verdict:
     policy, legs = Compiled(machine, z), []
     loop = Loop(problem, policy, z, plants, measured=False)
     for leg in range(2):
-        r = np.where((np.arange(count)[:, None] + leg) % 2, tracking.r_min, tracking.r_max)
+        r = np.where((np.arange(count)[:, None] + leg) % 2, *held_range(tracking))
         legs.append(_follow(policy, loop, r))
     runs = Runs.joined([part for leg in legs for part in leg.parts])
     return _verdict(problem, legs, runs)
