@@ -29,7 +29,7 @@ from rmpcgen.records import Array, Progress, silent
 from rmpcgen.teacher import Labels, Teacher
 
 _WORTHWHILE = 0.002  # of the region: the least that a polytope must add, beyond the price of its constants
-_WIDE_FINAL_SET, _MOST_LINKS = 0.1, 6  # a scaled final set that calls for refining, and the ellipsoids in such a chain
+_WIDE_FINAL_SET, _MOST_LINKS = 0.1, 8  # a scaled final set that calls for refining, and the ellipsoids in such a chain
 _MOST_POLYTOPES = 3  # of each tier
 _WORK = 1e9, 6e10  # for the first gains, and for each whole region that is left to gain: about 2 s and 120 s
 _AT_REST = 4  # a multiply-add in every step costs as much as so many constants

@@ -17,6 +17,7 @@ _STRICT = 1 - 1e-8  # of each bound, that the next state must stay under
 _TERMINAL_GROWTHS = 1.3, 1.1, 1.01
 _WIDE_TERMINAL = 0.3  # of the region: past this, a smaller final set matters more than that freedom
 _SNUG_GROWTHS, _SNUG = (1.03, 1.1, 1.2), 0.85  # the same for a snug one, and its most over the usual one
+_CHORDS = 6
 _CORE_GROWTHS = 1, 2, 4, 16, 64  # for a polytope's core, where this arithmetic's errors exceed those it was made for
 
 
@@ -47,9 +48,14 @@ def _core(margins: Margins, given: InvariantSet, shape: Shape) -> Shape | None:
         cores = (given.core.within(growth * given.core.bound) for growth in _CORE_GROWTHS)
         return next((core for core in cores if contracts(margins, core, given.F)), None)
     # The image is convex in the radius too. It is under the radius wherever its chord is.
-    pushed, image = (margins.image(shape.within(share * shape.bound), given.F) for share in (0, 1))
-    share = pushed / (pushed + _STRICT * shape.bound - image)
-    return shape.within(shape.bound * np.minimum(1, SPARE * share + 1e-12))
+    # One vertex may push hardest and another contract least. A chord to the radius just found then gives a smaller one.
+    pushed, core = margins.image(shape.within(0 * shape.bound), given.F), shape
+    for turn in range(_CHORDS):
+        share = pushed / (pushed + _STRICT * core.bound - margins.image(core, given.F))
+        core = core.within(core.bound * np.minimum(1, SPARE * share + 1e-12))
+        if share > 0.995 or (share < 0.01 and not turn):
+            break
+    return core
 
 
 def fitted(margins: Margins, given: InvariantSet) -> InvariantSet | None:

@@ -6,6 +6,7 @@ import numpy as np
 
 from rmpcgen.emit.moving import reading_constants
 from rmpcgen.emit.state import Reading
+from rmpcgen.problem.interface import FLOAT
 from rmpcgen.records import Array
 from rmpcgen.runner.calls import Answer
 from rmpcgen.store.record import Code
@@ -32,7 +33,7 @@ class Read:
         if p is None:
             state["reading"] = Reading.NO_READING
             return Answer.BAD_INPUT
-        state["read"] = rounded((p - c.centre).clip(-c.far, c.far)) / c.scale
+        r.put("read", (rounded((p - c.centre).clip(-c.far, c.far)) / c.scale, FLOAT.unit + 0 * p))
         low, high = rounded(state["read"] - c.error), rounded(state["read"] + c.error)
         is_wild = (high < state["possible_low"]) | (low > state["possible_high"])
         least = np.where(is_wild, -c.widest_span, state["possible_low"])
@@ -50,6 +51,7 @@ class Read:
         if is_good or (state["reading"] == Reading.WILD_READING and state["last_reading"] != Reading.GOOD_READING):
             followed = state["read"].clip(rounded(state["q"] - c.step), rounded(state["q"] + c.step))
             state["q"] = (followed if state["sure"] else state["read"]).clip(-c.span, c.span)
+        r.errors["q"] = FLOAT.unit + 0 * state["q"]
         for key, step in (("possible_low", -c.step), ("possible_high", c.step)):
             state[key] = rounded(state[key] + step).clip(-c.widest_span, c.widest_span)
         state["last_reading"], state["reading"] = state["reading"], Reading.NO_READING
