@@ -79,7 +79,7 @@ def _with_led_states(draft: Controller, course: Course) -> Course:
 def make_controller(
     source: Source, delivery: Delivery, workers: Workers, seed: int, device: str, progress: Progress
 ) -> Controller:
-    spec, trial = source.spec, examine(source.spec, replace(workers, scheduler=None), progress)
+    spec, trial = source.spec, examine(source, replace(workers, scheduler=None), progress)
     teacher = trial.teacher
     problem, label = teacher.problem, labeller(teacher, workers, progress)
     on_cost = trains_on_cost(spec, problem)

@@ -1,4 +1,7 @@
-"""Changes to a spec that might lift a refusal. Each concerns one key, parameter, state or vertex, or all of a kind."""
+"""Changes to a spec that might lift a refusal. Each concerns one key, parameter, state or vertex, or all of a kind.
+
+The spec is as the user wrote it, so it may have a transfer function.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -39,11 +42,6 @@ def changed(spec: Spec, keys: Keys) -> Spec:
     return Spec.model_validate(data)
 
 
-def _value(spec: Spec, key: str) -> Any:
-    section, name = key.split(".")
-    return getattr(getattr(spec, section), name, None)
-
-
 def _toward(centre: Array | float, value: Any, factor: float) -> Any:
     """This factor of the way from the centre, with no more digits than a user would type."""
     given = np.array(value, float)
@@ -53,7 +51,7 @@ def _toward(centre: Array | float, value: Any, factor: float) -> Any:
 
 
 def _scaled(spec: Spec, keys: list[str], centre: Array | float, factor: float) -> Keys:
-    return {key: _toward(centre, value, factor) for key in keys if (value := _value(spec, key)) is not None}
+    return {key: _toward(centre, value, factor) for key in keys if (value := spec.value(key)) is not None}
 
 
 def _widened(spec: Spec, stem: str, centre: Array | float, factor: float) -> Keys:
@@ -82,13 +80,19 @@ def _ranges(spec: Spec) -> list[Change]:
     return _with_all([Change(partial(_narrowed_range, name, ends), 0.01) for name, ends in ranges.items()])
 
 
+def _stacks(spec: Spec) -> dict[str, Array]:
+    """The keys that list vertices."""
+    matrices = [key for key in ("plant.A", "plant.B", "disturbance.Ec") if spec.value(key)]
+    stacks = {key: stack for key in matrices if (stack := arrays.nested(key, spec.value(key))).ndim == 3}
+    for key in ("plant.num", "plant.den"):
+        if isinstance(rows := spec.value(key), list) and isinstance(rows[0], list):
+            width = max(map(len, rows))
+            stacks[key] = arrays.nested(key, [[0] * (width - len(row)) + row for row in rows])
+    return {key: stack for key, stack in stacks.items() if len(stack) > 1}
+
+
 def _vertices(spec: Spec) -> Iterator[Change]:
-    given = {
-        key: arrays.nested(key, value)
-        for key in ("plant.A", "plant.B", "disturbance.Ec")
-        if (value := _value(spec, key))
-    }
-    stacks = {key: stack for key, stack in given.items() if stack.ndim == 3 and len(stack) > 1}
+    stacks = _stacks(spec)
 
     def without(g: int, _: float) -> Keys:
         return {key: np.delete(stack, g, axis=0).tolist() for key, stack in stacks.items()}
@@ -116,7 +120,7 @@ def _timing(spec: Spec, stage: Stage) -> Iterator[Change]:
 
 def _errors(spec: Spec) -> list[Change]:
     load = [Change(partial(_scaled, spec, ["disturbance.w_min", "disturbance.w_max"], 0.0), _SLIGHT)]
-    sensor = [key for key in ("sensor.x_error", "sensor.y_error") if np.any(_value(spec, key))]
+    sensor = [key for key in ("sensor.x_error", "sensor.y_error") if np.any(spec.value(key))]
     finer = [Change(partial(_scaled, spec, [key], 0.0), _SLIGHT) for key in sensor]
     return _with_all((load if spec.disturbance else []) + finer)
 
@@ -128,7 +132,8 @@ def _setpoints(spec: Spec, frame: Frame) -> Iterator[Change]:
 
 def _centres(spec: Spec, frame: Frame) -> dict[str, Array]:
     """For each pair of keys KEY_min and KEY_max, its value at the operating point."""
-    x0, u0 = frame.origin[: frame.nx], frame.origin[frame.nx :]
+    # The keys of a transfer function have one entry, for the output, which is state 0.
+    x0, u0 = frame.origin[: frame.nx if spec.plant.den is None else 1], frame.origin[frame.nx :]
     centres = {"limits.u": u0, "limits.du": 0 * u0, "limits.x": x0, "region.x": x0}
     if spec.limits.Psi is not None:
         centres["limits.psi"] = arrays.rows("limits.Psi", spec.limits.Psi, frame.nx) @ x0
@@ -146,7 +151,7 @@ def _region(spec: Spec, frame: Frame) -> Change:
     stem = "limits" if spec.region.x_max is None and spec.region.x_min is None else "region"
 
     def shrunk(factor: float) -> Keys:
-        ends = _scaled(spec, [f"{stem}.x_min", f"{stem}.x_max"], frame.origin[: frame.nx], factor)
+        ends = _scaled(spec, [f"{stem}.x_min", f"{stem}.x_max"], _centres(spec, frame)["region.x"], factor)
         return {key.replace(stem, "region"): value for key, value in ends.items()}
 
     return Change(shrunk, _SLIGHT)
@@ -160,7 +165,7 @@ def _origin(spec: Spec, frame: Frame) -> Iterator[Change]:
     ]:
         keys: Keys = {"operating_point.x": 0, "operating_point.u": 0}
         for stem, centre in _centres(spec, frame).items():
-            ends = {key: value for key in (f"{stem}_min", f"{stem}_max") if (value := _value(spec, key)) is not None}
+            ends = {key: value for key in (f"{stem}_min", f"{stem}_max") if (value := spec.value(key)) is not None}
             keys |= {key: (np.ravel(np.array(value, float)) - centre).tolist() for key, value in ends.items()}
         cause = f"float32 rounds {', '.join(far)} too coarsely so far from zero".replace("{", "{{").replace("}", "}}")
         yield Change(lambda _: keys, words=f"operating_point at zero, and every limit measured from it ({cause})")
@@ -168,7 +173,7 @@ def _origin(spec: Spec, frame: Frame) -> Iterator[Change]:
 
 def _weights(spec: Spec) -> list[Change]:
     def scaled(key: str, factor: float) -> Keys:
-        return {key: (np.array(_value(spec, key), float) * float(f"{1 / factor:.2g}")).tolist()}
+        return {key: (np.array(spec.value(key), float) * float(f"{1 / factor:.2g}")).tolist()}
 
     return [Change(partial(scaled, key), 1e-8) for key in ("cost.Q", "cost.R")]
 

@@ -16,7 +16,7 @@ from rmpcgen.problem import Limits, Problem
 from rmpcgen.problem.assemble import assemble
 from rmpcgen.problem.describe import assumptions, cramped, estimate_notes, listed, lopsided, resolved_limits
 from rmpcgen.records import Array, Progress, silent
-from rmpcgen.spec import Spec, SpecLike, load_spec
+from rmpcgen.spec import Source, Spec, SpecLike, load_spec, state_space
 from rmpcgen.spec.names import require_usable
 from rmpcgen.teacher import Teacher, Workers, label_states
 
@@ -50,27 +50,30 @@ def _on_first_that_works(attempt: Callable[[Spec, Problem], Result], spec: Spec,
     raise refusals[0]
 
 
-def _or_remedies(spec: Spec, attempt: Callable[[Spec, Problem], Result], progress: Progress) -> Result:
-    plant = assemble(spec)
+def _or_remedies(source: Source, attempt: Callable[[Spec, Problem], Result], progress: Progress) -> Result:
+    def retry(written: Spec) -> Result:
+        other = state_space(written)
+        return _on_first_that_works(attempt, other, assemble(other))
+
+    plant = assemble(spec := source.spec)
     stated_goal(spec, plant.m)
     try:
         return _on_first_that_works(attempt, spec, plant)
     except RefusalError as error:
-        changes = possible_changes(spec, plant.frame, error.stage)
-        advice = remedies(spec, changes, lambda other: _on_first_that_works(attempt, other, assemble(other)), progress)
-        raise CheckError(f"{error} {advice}") from error
+        changes = possible_changes(source.written, plant.frame, error.stage)
+        raise CheckError(f"{error} {remedies(source.written, changes, retry, progress)}") from error
 
 
-def teacher_for(spec: Spec, progress: Progress = silent) -> Teacher:
+def teacher_for(source: Source, progress: Progress = silent) -> Teacher:
     """Labels need no certificate."""
-    return _or_remedies(spec, lambda _, problem: stabilise(problem), progress)
+    return _or_remedies(source, lambda _, problem: stabilise(problem), progress)
 
 
-def examine(spec: Spec, workers: Workers, progress: Progress = silent) -> Trial:
+def examine(source: Source, workers: Workers, progress: Progress = silent) -> Trial:
     """Refuse a spec from which no controller can be built, with the changes that would help."""
-    require_usable(spec.name)
+    require_usable(source.spec.name)
     return _or_remedies(
-        spec, lambda each, problem: run_trial(problem, workers, trains_on_cost(each, problem)), progress
+        source, lambda each, problem: run_trial(problem, workers, trains_on_cost(each, problem)), progress
     )
 
 
@@ -111,7 +114,7 @@ def limit_notes(spec: Spec, problem: Problem, feasible: float) -> list[str]:
 def check(spec: SpecLike, *, jobs: int | None = None, progress: Progress = silent) -> Diagnosis:
     """Is the spec valid, can the plant be stabilised and certified, and how much of the region is feasible."""
     source, workers = load_spec(spec), Workers(jobs)
-    trial = examine(source.spec, workers, progress)
+    trial = examine(source, workers, progress)
     problem, frame, labels = trial.teacher.problem, trial.teacher.problem.frame, trial.labels
     share, count, notes = (
         float(labels.solved.mean()),

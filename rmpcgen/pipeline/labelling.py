@@ -76,7 +76,7 @@ def label(
         raise InputError(f"out is {out}, which belongs to that folder's output: choose another file.")
     if out and not Path(out).exists():
         check_writable(Path(out).parent)
-    teacher = teacher_for(source.spec, progress)
+    teacher = teacher_for(source, progress)
     frame, solve, sets = teacher.problem.frame, labeller(teacher, workers, progress), []
     if states is None:
         parts = make_dataset(teacher.problem, solve, source.spec.training.samples, checked_seed(seed)).sets
