@@ -1,6 +1,6 @@
 """Choose the observer's gain, the range, and whether the guard works on the estimate or in a tube about the model."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -267,7 +267,7 @@ class _Search:
                         yield self._design(observer, cost, taken, final)
 
 
-def _best(plant: Problem, designs: Iterator[_Design]) -> tuple[Problem, float] | None:
+def _best(plant: Problem, designs: Iterable[_Design]) -> tuple[Problem, float] | None:
     for design in sorted(designs, key=lambda each: each.loss)[:5]:
         with suppress(UnboundedError):
             return guarded_problem(plant, design.chosen, None), design.final_size
@@ -282,7 +282,7 @@ def guarded_problems(plant: Problem) -> Iterator[Problem]:
     if plant.frame.loads:
         tracked_from_outputs(plant.frame, plant.outputs)
     search = _Search(plant)
-    plain = _best(plant, search.on_the_estimate())
+    plain = _best(plant, designs := list(search.on_the_estimate()))
     if is_first := bool(plain and plain[1] < _WIDE):
         assert plain
         yield plain[0]
@@ -293,3 +293,7 @@ def guarded_problems(plant: Problem) -> Iterator[Problem]:
         cause = "dead time" if plant.outputs.is_state else "sensors" + " and dead time" * bool(plant.frame.lag)
         raise TooCoarseError(f"With this {cause}, the state is not known well enough to keep the limits.")
     yield from (problem for _, problem in sorted(others, key=lambda each: each[0]))
+    # A narrower range has a smaller error, so it may have a certificate where the best one has none.
+    narrowest = _best(plant, sorted(designs, key=lambda each: each.final_size)[:1])
+    if plain and narrowest and narrowest[1] < 0.8 * plain[1]:
+        yield narrowest[0]
