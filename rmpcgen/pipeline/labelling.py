@@ -14,7 +14,7 @@ from rmpcgen.problem import Frame
 from rmpcgen.records import Array, Progress, silent
 from rmpcgen.report.columns import label_header
 from rmpcgen.report.sheets import read_states, sheet
-from rmpcgen.spec import SpecLike, load_spec
+from rmpcgen.spec import Source, SpecLike, load_spec
 from rmpcgen.store.folder import check_writable, write_file, written_files
 from rmpcgen.teacher import Status, Teacher, Workers, join, label_states
 
@@ -39,13 +39,18 @@ def checked_seed(seed: int) -> int:
     return seed
 
 
-def given_states(key: str, states: Any, frame: Frame) -> Array:
-    """One state, or one a row. Where the controller remembers its input, that may follow. Rows are never regrouped."""
+def given_states(key: str, states: Any, frame: Frame, source: Source) -> Array:
+    """One state, or one a row. Where the controller remembers its input, that may follow. Rows are never regrouped.
+
+    For a transfer function, the output alone stands for a rest there: the hidden states are then zero.
+    """
     try:
         flat = np.isscalar(states) or all(map(np.isscalar, states))
         rows = [np.array(row, float, ndmin=1) for row in ([states] if flat else states)]
     except (TypeError, ValueError) as error:
         raise InputError(f"{key} must be rows of numbers: {error}.") from error
+    if source.written.plant.den is not None:
+        rows = [np.pad(row, (0, frame.nx - 1)) if row.shape == (1,) else row for row in rows]
     for row in rows:
         if row.shape not in ((frame.nx,), (frame.nz,)) or not np.isfinite(row).all():
             previous = f", and may go on with {', '.join(frame.z_names[frame.nx :])}" if frame.remembers else ""
@@ -86,7 +91,7 @@ def label(
         given = (
             read_states(Path(states), frame)
             if isinstance(states, str | Path)
-            else given_states("states", states, frame)
+            else given_states("states", states, frame, source)
         )
         labels = solve(frame.scaled_z(given), "Labelling")
     result = Labelled(

@@ -131,7 +131,7 @@ def _runs(
     if x0 is None:
         starts = unseen_starts(controller, host)
         return starts, np.arange(len(starts)) % len(problem.A) if only_fixed else mixed_plants(problem, len(starts))
-    given = problem.frame.scaled_z(given_states("x0", x0, problem.frame))
+    given = problem.frame.scaled_z(given_states("x0", x0, problem.frame, controller.source))
     kinds = [*range(min(_VERTICES, len(problem.A))), *(() if only_fixed else (RANDOM, HOSTILE, PUSHING))]
     return given.repeat(len(kinds), axis=0), np.tile(kinds, len(given))
 
