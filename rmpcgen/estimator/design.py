@@ -290,8 +290,10 @@ def guarded_problems(plant: Problem) -> Iterator[Problem]:
     tube = _best(plant, search.in_a_tube())
     others = [(each[1] * price, each[0]) for each, price in ((None if is_first else plain, 1), (tube, 2)) if each]
     if not others and not is_first:
-        cause = "dead time" if plant.outputs.is_state else "sensors" + " and dead time" * bool(plant.frame.lag)
-        raise TooCoarseError(f"With this {cause}, the state is not known well enough to keep the limits.")
+        cause = (
+            "this dead time" if plant.outputs.is_state else "these sensors" + " and dead time" * bool(plant.frame.lag)
+        )
+        raise TooCoarseError(f"With {cause}, the state is not known well enough to keep the limits.")
     yield from (problem for _, problem in sorted(others, key=lambda each: each[0]))
     # A narrower range has a smaller error, so it may have a certificate where the best one has none.
     narrowest = _best(plant, sorted(designs, key=lambda each: each.final_size)[:1])
