@@ -185,11 +185,6 @@ def possible_changes(spec: Spec, frame: Frame, stage: Stage) -> list[Change]:
         return plant + _weights(spec)
     if stage == Stage.FEASIBLE:
         return [_region(spec, frame), *_limits(spec, frame), *_setpoints(spec, frame), *plant]
-    return [
-        *_origin(spec, frame),
-        *_errors(spec),
-        *_setpoints(spec, frame),
-        *_limits(spec, frame),
-        *plant,
-        *_weights(spec),
-    ]
+    changes = [*_origin(spec, frame), *_errors(spec), *_setpoints(spec, frame), *_limits(spec, frame), *plant]
+    # A trial with an observer is slow, so there is time for only a few changes. Its sensor comes first.
+    return sorted(changes, key=lambda each: list(each.keys(1)) != ["sensor.y_error"]) + _weights(spec)
