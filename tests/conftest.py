@@ -1,11 +1,17 @@
+import hashlib
 import os
+import pickle
 import shutil
+from dataclasses import replace
 
 import pytest
 from filelock import FileLock
-from support import SPRING, example, quick
+from support import ENCODER, SPRING, example, quick
 
 import rmpcgen
+from rmpcgen.emit.source import c_files
+from rmpcgen.network import Network
+from rmpcgen.verification.coverage import cover
 
 SPECS = {
     "paper": example("paper_reactor"),
@@ -18,8 +24,9 @@ SPECS = {
     "plain": quick("two_input_reactor", network={"recipe": "paper", "hidden": [30, 60, 30]}),
     "spring": SPRING,
     "table": quick("antenna", ()),
+    "encoder": ENCODER,
 }
-EXTRAS = dict.fromkeys(["cruise", "table"], ("cmake", "arduino", "selftest"))
+EXTRAS = dict.fromkeys(["cruise", "table"], ("cmake", "arduino", "selftest")) | {"encoder": ("selftest",)}
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -29,6 +36,23 @@ def shared(tmp_path_factory):
     base = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
     os.environ["RMPCGEN_CACHE"] = str(base / "cache")
     return base
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _one_search_for_each_guard(shared):
+    """The calls that cover a guard follow from its stored constants, and not from the files that a test spoils."""
+
+    def remembered(code, compiler):
+        source = b"".join(c_files(replace(code, network=Network(), integer=None)).values())
+        path = shared / f"cover-{hashlib.sha256(source + compiler.encode()).hexdigest()}"
+        with FileLock(f"{path}.lock"):
+            if not path.exists():
+                path.write_bytes(pickle.dumps(cover(code, compiler)))
+            return pickle.loads(path.read_bytes())
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("rmpcgen.verification.crosscheck.cover", remembered)
+        yield
 
 
 @pytest.fixture(scope="session")

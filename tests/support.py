@@ -43,6 +43,9 @@ def quick(name, /, hidden=(8, 8), **sections):
     return example(name, **{"training": QUICK, "network": {"hidden": list(hidden)}} | sections)
 
 
+ENCODER = quick("encoder", (), training={"samples": 100, "effort": 0.1})
+
+
 def problem_of(spec):
     return assemble(load_spec(spec).spec)
 

@@ -13,7 +13,7 @@ from rmpcgen.target import load_target
 
 STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic", "-Wvla", "-Wdouble-promotion"]
 KINDS = [(name, each) for name in ("paper", "cruise", "soft", "plain", "table") for each in ("float", "fixed")]
-KINDS += [("servo", "float"), ("delay", "float"), ("delay", "fixed")]
+KINDS += [("servo", "float"), ("delay", "float"), ("delay", "fixed"), ("encoder", "float")]
 
 FUZZ = """
 #include <stdlib.h>

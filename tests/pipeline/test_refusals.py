@@ -1,10 +1,12 @@
 """A refusal names what is at fault, and what it offers works."""
 
+import re
 import tomllib
 
 import pytest
 
 import rmpcgen
+from rmpcgen.pipeline import remedies
 
 
 def scalar(plant, **sections):
@@ -28,6 +30,13 @@ def typed_in(spec, line):
     return merged(spec, tomllib.loads(line.replace(" and ", "\n")))
 
 
+@pytest.fixture
+def roughly(monkeypatch):
+    """A remedy is then sought in two trials, and not in eight."""
+    monkeypatch.setattr(remedies, "_CLOSE", 70)
+
+
+@pytest.mark.usefixtures("roughly")
 @pytest.mark.parametrize(
     ("spec", "key"),
     [
@@ -44,6 +53,22 @@ def test_every_remedy_works_as_it_is_typed(spec, key):
         assert rmpcgen.check(typed_in(spec, line)).feasible > 0
 
 
+@pytest.mark.usefixtures("roughly")
+@pytest.mark.parametrize(
+    ("sections", "key"),
+    [
+        ({"limits": {"u_max": 1, "x_max": 4}, "sensor": {"y_error": 30}}, "sensor.y_error"),
+        ({"region": {"x_max": 900}}, "region.x_max"),
+    ],
+)
+def test_the_remedy_for_a_transfer_function_is_in_the_keys_that_were_written(monkeypatch, sections, key):
+    monkeypatch.setattr(remedies, "_OFFERED", 1)
+    spec = scalar({"num": [1], "den": [1, -1.2, 0.1]}, **sections)
+    (line,) = offered(spec)
+    assert re.fullmatch(rf"{key} = \[?[\d.]+\]?", line)
+    assert rmpcgen.check(typed_in(spec, line)).feasible > 0
+
+
 def test_a_remedy_is_about_as_slight_as_can_be():
     # x+ = a x + u: one gain serves |a - 2| < 1, which is half of this range.
     (line,) = offered(scalar({"A": "a", "B": 1, "parameters": {"a": [0, 4]}}, limits={}))
@@ -51,11 +76,17 @@ def test_a_remedy_is_about_as_slight_as_can_be():
     assert 0.9 < 2 - low == pytest.approx(high - 2)
 
 
-def test_the_vertex_at_fault_is_named():
-    lines = offered(scalar({"A": 1.5, "B": [[[1]], [[-0.5]], [[1.1]]]}, limits={}))
-    assert [line for line in lines if line.startswith("vertex")] == ["vertex 1 of plant.B left out, counting from 0"]
+@pytest.mark.usefixtures("roughly")
+@pytest.mark.parametrize(
+    ("plant", "key"),
+    [({"A": 1.5, "B": [[[1]], [[-0.5]], [[1.1]]]}, "B"), ({"den": [1, -1.5], "num": [[1], [-0.5], [0, 1.1]]}, "num")],
+)
+def test_the_vertex_at_fault_is_named(plant, key):
+    lines = [line for line in offered(scalar(plant, limits={})) if line.startswith("vertex")]
+    assert lines == [f"vertex 1 of plant.{key} left out, counting from 0"]
 
 
+@pytest.mark.usefixtures("roughly")
 def test_a_far_operating_point_is_named():
     limits = {"u_max": 1, "x_min": 9e4 - 0.02, "x_max": 9e4 + 0.02}
     spec = scalar(
