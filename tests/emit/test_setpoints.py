@@ -151,18 +151,23 @@ def test_an_offset_within_the_sensors_error_is_no_failure(offset, result):
     assert _verdict(problem, [_Leg([at_rest], np.array([[offset]]), never, never)], at_rest).result == result
 
 
-@pytest.mark.parametrize("flags", ["", "-mfpmath=387 -std=gnu99"], ids=["binary32", "wider registers"])
-def test_a_start_at_a_rounded_setpoints_rest_stays_in_the_final_set(tmp_path, flags):
-    if flags and platform.machine() != "x86_64":
-        pytest.skip("this machine has no x87 unit")
+@pytest.fixture(scope="module")
+def far_from_zero(tmp_path_factory):
     spec = scalar_spec(
         [1], 0, operating_point={"x": [10000.3, 0]}, cost={"Q": [1e-9, 1], "R": 1}, training={"samples": 100}
     )
     spec["plant"] = {"time": "discrete", "A": [[0.5, 0.5], [0, 0.5]], "B": [0, 0.5]}
     spec["limits"], spec["region"] = {"u_max": 3}, {"x_min": [9999.3, -1], "x_max": [10001.3, 1]}
     spec["tracking"] = {"C": [1, 0], "r_min": 10000, "r_max": 10001, "integral": True}
-    rmpcgen.build(spec, tmp_path)
-    machine = Native(load(tmp_path).export.code, tmp_path, load_target("host").using(None, flags))
+    rmpcgen.build(spec, folder := tmp_path_factory.mktemp("far"))
+    return folder
+
+
+@pytest.mark.parametrize("flags", ["", "-mfpmath=387 -std=gnu99"], ids=["binary32", "wider registers"])
+def test_a_start_at_a_rounded_setpoints_rest_stays_in_the_final_set(far_from_zero, flags):
+    if flags and platform.machine() != "x86_64":
+        pytest.skip("this machine has no x87 unit")
+    machine = Native(load(far_from_zero).export.code, far_from_zero, load_target("host").using(None, flags))
     rest, state = np.array([10000.5, 0.2]), towards(machine, 10000.5)
     x, final = rest, final_set(machine.code.problem, machine.code.guard)
     for k in range(300):
