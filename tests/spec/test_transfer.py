@@ -207,7 +207,7 @@ def test_the_region_follows_the_units(seconds, gain):
         ({"plant": {"den": [1, "sqrt(fast - 20)", 1]}}, r"plant.den\[1\].*not finite"),
         *[
             ({"plant": {"den": [lead, 1, 1]}}, r"plant.den\[0\] is .*can be zero")
-            for lead in ("fast - 19", "fast - 18", "(fast - 19.3)^2", "22 - fast")
+            for lead in ("fast - 19.5", "fast - 19", "(fast - 19.3)^2", "21 - fast")
         ],
         ({"plant": {"den": [[1, 2, 1], [0, 1, 1]]}}, r"plant.den\[1\] has order 1, but plant.den\[0\] has order 2"),
         ({"plant": {"num": [[1], [2]], "den": [[1, 2, 1]] * 3}}, "plant.num has 2 vertices.* has 3"),
