@@ -118,7 +118,7 @@ def _descend(model: _Model, start: InvariantSet, loss: Callable[[_Figures], Tens
         total = loss(model.figures(L, F))
         best = min(best, (float(total.detach()), L.detach(), F.detach()), key=lambda each: each[0])
         optimiser.zero_grad()
-        total.backward()  # type: ignore[no-untyped-call]
+        total.backward()
         torch.nn.utils.clip_grad_norm_(changes, 10)
         optimiser.step()
     shape = Ellipsoid(np.linalg.qr(best[1].numpy()).R, np.ones(1), start.shape.setpoints)
@@ -126,7 +126,7 @@ def _descend(model: _Model, start: InvariantSet, loss: Callable[[_Figures], Tens
 
 
 def innermost(margins: Margins, starts: list[InvariantSet]) -> InvariantSet:
-    """From the best of these, an ellipsoid whose final set is as small as can be. It is as large as the limits allow."""
+    """From the best of these, an ellipsoid with as small a final set as can be, and as large as the limits allow."""
     model, weights = _Model(margins), _tensor(state_weights(margins.problem))
 
     def figures(each: InvariantSet) -> _Figures:
@@ -134,7 +134,7 @@ def innermost(margins: Margins, starts: list[InvariantSet]) -> InvariantSet:
 
     def loss(found: _Figures) -> Tensor:
         final = _most(torch.stack([found.core, found.offset_free, 2 * found.epsilon]))
-        return weights @ (final * found.inverse.norm(dim=1)).log() + _PENALTY * found.overuse(found.needed)
+        return torch.dot(weights, (final * found.inverse.norm(dim=1)).log()) + _PENALTY * found.overuse(found.needed)
 
     best = min(starts, key=lambda each: float(loss(figures(each))))
     for _ in range(_RESTARTS):
@@ -148,7 +148,7 @@ def innermost(margins: Margins, starts: list[InvariantSet]) -> InvariantSet:
 
 
 def around(margins: Margins, inner: InvariantSet, targets: Targets, missed: Array) -> InvariantSet:
-    """An ellipsoid whose core lies in `inner`, and that comes as near as it can to the targets, above all those `missed`."""
+    """An ellipsoid whose core lies in `inner`, and that comes near the targets, above all those `missed`."""
     model, n = _Model(margins), margins.n
     L = _tensor(inner.shape.rows / inner.shape.bound)
     room = _FILLED - 2 * model.figures(L, _tensor(inner.F)).epsilon

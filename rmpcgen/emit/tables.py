@@ -177,10 +177,17 @@ def middle_plant(problem: Problem, io: Interface) -> Array:
     return io.arithmetic.coefficients(problem.middle[: problem.frame.nx])
 
 
+def tracked_outputs(frame: Frame, io: Interface) -> Array:
+    assert frame.tracking
+    return io.arithmetic.coefficients(frame.tracking.C * frame.scale[: frame.nx] / io.r_unit[:, None])
+
+
 def proposer_tables(network: Network, problem: Problem, io: Interface) -> list[CTable]:
     frame, make, tables = problem.frame, Maker(io.arithmetic), []
     if frame.loads and not problem.estimator:
         tables = [make.factors("MIDDLE", middle_plant(problem, io), "From (z, u) to the middle plant's next state.")]
+        if frame.measured and frame.measured.slopes.any():
+            tables.append(make.factors("TRACKED", tracked_outputs(frame, io), "From z to the tracked outputs, less v."))
     if frame.loads:
         tables += [
             make.factors("LOAD_GAIN", load_factors(frame, io)),

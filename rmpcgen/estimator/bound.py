@@ -83,7 +83,7 @@ class ErrorBound:
         decay = formats.bounding(chosen.decay[:, None])[:, 0]
         growth = formats.bounding(terms.on_kept_input(self.growth) + 2 * formats.unit * terms.one)
         # NAME_estimate rounds once more, on the way to physical units.
-        reported = 3 * EPS * exact(terms.origin[:nx] + farthest) + 3 * formats.unit
+        reported = 3 * EPS * exact(terms.origin[:nx] + farthest) + terms.shift_error[:nx] + 3 * formats.unit
         noise = formats.signal(formats.computed(self.noise + reported).upper, 1)
         most_bound = self._most_bound(decay, growth, envelope, noise, chosen)
 

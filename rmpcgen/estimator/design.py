@@ -90,6 +90,8 @@ def _excursions(plant: Problem) -> Array:
 def _about_rests(plant: Problem, half_widths: Array) -> Array:
     """The box that reaches so far beyond the setpoints' rests, or to the limits."""
     allowed, box = spec_box(plant), rest_box(plant.frame) + np.minimum(half_widths, MOST_ERROR / 3) * [[-1], [1]]
+    if plant.frame.measured:
+        box[:, plant.frame.nx :] = allowed[:, plant.frame.nx :]
     return np.array([np.maximum(box[0], allowed[0]), np.minimum(box[1], allowed[1])])
 
 
@@ -291,7 +293,7 @@ def guarded_problems(plant: Problem) -> Iterator[Problem]:
         assert plain
         yield plain[0]
     # A tube costs the proposer room. It comes first only where it makes the final set much smaller.
-    tube = _best(plant, search.in_a_tube())
+    tube = None if plant.frame.measured else _best(plant, search.in_a_tube())
     others = [(each[1] * price, each[0]) for each, price in ((None if is_first else plain, 1), (tube, 2)) if each]
     if not others and not is_first:
         cause = (

@@ -65,7 +65,8 @@ def spec_box(plant: Problem) -> Array:
     for row, low, high in zip(*(each[~states.soft] for each in (states.rows, states.low, states.high)), strict=True):
         if np.count_nonzero(row) == 1 and row[i := row.argmax()] > 0:
             room[:, i] = max(room[0, i], low / row[i]), min(room[1, i], high / row[i])
-    return np.hstack([room + rest_box(frame)[:, :nx], frame.scaled_limits()[0]])
+    travel = frame.measured.travel[nx:] if frame.measured else 0
+    return np.hstack([room + rest_box(frame)[:, :nx], frame.scaled_limits()[0] + travel * np.array([[-1], [1]])])
 
 
 def _confined(plant: Problem, box: Array, widths: Array, on_states: Array, on_moves: Array) -> Problem:
@@ -80,7 +81,7 @@ def _confined(plant: Problem, box: Array, widths: Array, on_states: Array, on_mo
     states = _tightened(plant.states, on_states, every, (names, axes[added, :nz], room[:, added], frame.scale[added]))
     is_rate = plant.moves.rows[:, :nz].any(1)
     inputs = [f"range of {name}" for name in frame.inputs], axes[nz:], room[:, nx:], frame.scale[nx:]
-    moves = _tightened(plant.moves, on_moves, is_rate | plant.moves.soft, inputs)
+    moves = plant.moves if frame.measured else _tightened(plant.moves, on_moves, is_rate | plant.moves.soft, inputs)
 
     # A rate limit's row is on one input, which it reads with the factor  scale / unit.
     rate_margin = (on_moves * plant.moves.unit)[is_rate] @ (plant.moves.rows[is_rate, nz:] != 0)
@@ -145,6 +146,9 @@ def guarded_problem(plant: Problem, chosen: ObserverChoices, load_gain: float | 
     assert plant.outputs
     if (chosen.range / spec_box(plant) > 1 + _SAME).any():
         raise UnboundedError("the range passes a limit")
+    is_narrowed = (chosen.range / spec_box(plant) < 1 - _SAME)[:, plant.frame.nx :].any()
+    if plant.frame.measured and (is_narrowed or chosen.tube_gain is not None):
+        raise UnboundedError("a clip that moves can be neither narrowed nor put in a tube")
     bound = ErrorBound(Terms(plant, chosen.directions), chosen.gain)
     observer = bound.observer(chosen)
     if chosen.tube_gain is None:
@@ -179,6 +183,7 @@ def without_estimator(problem: Problem) -> Problem:
     if not problem.estimator:
         return problem
     alone, tracking = replace(problem, estimator=None), problem.frame.tracking
+    alone = replace(alone, bank=alone.bank and replace(alone.bank, outputs=None))
     if tracking and tracking.loads:
         tracking = replace(tracking, loads=estimated_loads(alone, tracking.loads.gain))
     return replace(alone, frame=replace(alone.frame, tracking=tracking))

@@ -29,7 +29,7 @@ class Wiring:
     def of(problem: Problem) -> "Wiring":
         assert problem.estimator
         observer = problem.estimator.observer
-        return Wiring(problem.plant, observer.gain, observer.tube.gain if observer.tube else None)
+        return Wiring(problem.estimator.plant, observer.gain, observer.tube.gain if observer.tube else None)
 
     @property
     def C(self) -> Array:
@@ -120,7 +120,7 @@ def calm_vertices(problem: Problem, K: Array) -> int:
         return loads.calm_vertices(problem, K)
     frame, wiring = problem.frame, Wiring.of(problem)
     shift, gain = (frame.on_z_and_u(wiring.rest_shift()), frame.loads.gain) if frame.loads else (None, 0)
-    loops = (wiring.loop(K, g, frame.lag, shift, gain)[0] for g in some_vertices(problem.plant))
+    loops = (wiring.loop(K, g, frame.lag, shift, gain)[0] for g in some_vertices(wiring.plant))
     return sum(decays(each[:, : len(each)]) for each in loops)
 
 

@@ -57,7 +57,11 @@ class Terms:
         self.one = np.eye(nx + frame.nu + 1)[-1]
         # No value passes more roundings than this on its way through one part of the step.
         self.relative = (2 * nx + frame.nu + 8) * EPS
-        self.origin = np.abs(frame.origin / frame.scale)
+        # Measured parameters move the operating point. It is then added and taken off as a computed value.
+        measured, none = frame.measured, np.zeros(len(frame.scale))
+        self.travel: Array = measured.travel if measured else none
+        self.shift_error: Array = 2 * measured.rest_rounding if measured else none
+        self.origin = np.abs(frame.origin / frame.scale) + self.travel
 
         # At each vertex, x+ less the model's is  difference @ (x, u, 1) + varying @ w + e,  with |w| <= 1.
         D, vertices = exact(plant.D[:, :nx, : len(plant.w_max)]), on_x_and_u(frame, plant.AB)
@@ -68,7 +72,9 @@ class Terms:
         unmodelled = joined(on_x_and_u(frame, plant.remainder), plant.noise[:nx, None]) + sampled
 
         # The scaled input that the C keeps is off the one that the plant got by this.
-        self.input_error = self._affine(4 * EPS * np.eye(nx + frame.nu)[nx:], 4 * EPS * self.origin[nx:] + 2 * unit)
+        self.input_error = self._affine(
+            4 * EPS * np.eye(nx + frame.nu)[nx:], 4 * EPS * self.origin[nx:] + self.shift_error[nx:] + 2 * unit
+        )
         # The computed  model @ (estimate, u)  is off the exact one by this.
         self.model_error = self._affine(self.relative * np.abs(self.model), np.full(nx, unit))
         self.model_error += 2 * np.abs(self.B) @ self.input_error
@@ -102,6 +108,7 @@ class Terms:
         outputs, unit = self.outputs, self.formats.unit
         constant = self.relative * (exact(np.abs(outputs.origin / outputs.scale)) + outputs.error) + 3 * unit
         factors = exact(np.abs(self.C)) * (3 * self.relative) + abs(exact(outputs.C) - self.C)
+        constant += factors @ self.travel[: len(self.A)] + np.abs(self.C) @ self.shift_error[: len(self.A)]
         return exact(factors @ sizes + constant[:, None] * self.one)
 
     def correction_error(self, gain: Array, sizes: Interval) -> Interval:

@@ -12,6 +12,7 @@ import numpy as np
 
 from rmpcgen.pipeline.trial import Stage
 from rmpcgen.problem import Frame
+from rmpcgen.problem.moving_limits import has_text
 from rmpcgen.records import Array
 from rmpcgen.spec import Spec, arrays
 
@@ -118,10 +119,16 @@ def _timing(spec: Spec, stage: Stage) -> Iterator[Change]:
             yield Change(lambda factor: _scaled(spec, ["plant.dt"], 0.0, 1 / factor), 0.01)
 
 
+def _reading(name: str, key: str, value: float, factor: float) -> Keys:
+    return {f"measured.{name}.{key}": _toward(0.0, value, factor)}
+
+
 def _errors(spec: Spec) -> list[Change]:
     load = [Change(partial(_scaled, spec, ["disturbance.w_min", "disturbance.w_max"], 0.0), _SLIGHT)]
     sensor = [key for key in ("sensor.x_error", "sensor.y_error") if np.any(spec.value(key))]
     finer = [Change(partial(_scaled, spec, [key], 0.0), _SLIGHT) for key in sensor]
+    for name, reading in spec.measured.items():
+        finer += [Change(partial(_reading, name, key, value), _SLIGHT) for key, value in reading if value]
     return _with_all((load if spec.disturbance else []) + finer)
 
 
@@ -142,6 +149,8 @@ def _centres(spec: Spec, frame: Frame) -> dict[str, Array]:
 
 def _limits(spec: Spec, frame: Frame) -> list[Change]:
     limits = {stem: centre for stem, centre in _centres(spec, frame).items() if stem.startswith("limits")}
+    if any(has_text(spec.value(f"limits.u_{end}")) for end in ("min", "max")):
+        del limits["limits.u"]
     changes = [Change(partial(_widened, spec, stem, centre), 0.01) for stem, centre in limits.items()]
     return [change for change in changes if change.keys(1)]
 
@@ -160,6 +169,8 @@ def _region(spec: Spec, frame: Frame) -> Change:
 def _origin(spec: Spec, frame: Frame) -> Iterator[Change]:
     """float32 rounds a value in proportion to its size. So a far operating point acts as a sensor error."""
     distances = np.abs(frame.origin) / frame.scale
+    if frame.measured:
+        return
     if far := [
         name for name, each in zip(frame.states + frame.inputs, distances, strict=True) if each > 0.1 * distances.max()
     ]:

@@ -255,7 +255,8 @@ def assemble(spec: Spec, choices: Choices | None = None, at: Mapping[str, float]
         columns.append(farthest + (farthest == 0) * (np.abs(tracking.C) @ x_scale))
         factors = np.concatenate([factors, np.abs(reach(tracking)).max(0) / columns[-1]])
     E = E * w_size[: E.shape[1]] / x_scale[:, None]
-    guarded = about_moving_rest(family, frame, has_constant) if moving else family.fixed(at or {})
+    stale = max(1, frame.delay) if outputs else 0
+    guarded = about_moving_rest(family, frame, has_constant, stale) if moving else family.fixed(at or {})
     misread = np.ones(guarded.corners.shape[2] - family.corners.shape[2])
     guarded = guarded.scaled(x_scale, np.concatenate([scale, misread, *columns[1:]]))
     enclosure = enclose(guarded, choices.vertices if choices else None, _CLOSER if spec.measured else 1)

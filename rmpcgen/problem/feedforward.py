@@ -29,7 +29,7 @@ def q_grid(readings: Readings, points: int = _POINTS) -> Array:
 
 def middle_plants(family: Family, readings: Readings) -> Family:
     """One corner, in the measured parameters alone: every other range is at its middle."""
-    others = {symbol.name: np.mean(ends) for symbol, ends in family.ranges.items() if symbol.name not in readings.names}
+    others = {symbol.name: sum(ends) / 2 for symbol, ends in family.ranges.items() if symbol.name not in readings.names}
     fixed = family.fixed(others)
     each = zip(readings.names, readings.low, readings.high, strict=True)
     ranges = {sympy.Symbol(name): (low, high) for name, low, high in each}

@@ -1,7 +1,7 @@
 """Measured parameters, and what follows from their readings at run time. docs/measured.md has the proof.
 
-A reading p is scaled to  q = (p - centre) / scale,  which lies within one. The rest and the input limits are polynomials
-in q, whose coefficients floats and fixed point both hold exactly.
+A reading p is scaled to  q = (p - centre) / scale,  which lies within one. The rest and the input limits are
+polynomials in q, whose coefficients floats and fixed point both hold exactly.
 """
 
 from dataclasses import dataclass

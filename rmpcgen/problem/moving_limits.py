@@ -74,8 +74,8 @@ def _expressions(key: str, given: object, count: int, parameters: Parameters, re
     return np.where([isinstance(each, str) for each in entries], found, numbers.astype(object))
 
 
-def _has_text(value: object) -> bool:
-    return any(map(_has_text, value)) if isinstance(value, list) else isinstance(value, str)
+def has_text(value: object) -> bool:
+    return any(map(has_text, value)) if isinstance(value, list) else isinstance(value, str)
 
 
 def _require_compatible(spec: Spec, moves: bool) -> None:
@@ -92,7 +92,7 @@ def _require_compatible(spec: Spec, moves: bool) -> None:
 def read_moving_limits(spec: Spec, m: int) -> MovingLimits | None:
     """None where nothing is measured, and the input limits are plain numbers."""
     given = spec.limits
-    is_written = _has_text(given.u_min) or _has_text(given.u_max)
+    is_written = has_text(given.u_min) or has_text(given.u_max)
     if not (spec.measured or given.u_norm is not None or is_written):
         return None
     parameters = read_parameters(spec.plant.parameters)

@@ -1,7 +1,7 @@
 """What the proof pays for measured parameters: their error, their rate, and the room that moving limits leave.
 
-docs/measured.md derives each bound by name. A polynomial's bounds come from its coefficients, or from a grid and the most
-that it can change between nodes.
+docs/measured.md derives each bound by name. A polynomial's bounds come from its coefficients, or from a grid and the
+most that it can change between nodes.
 """
 
 import itertools
@@ -71,7 +71,7 @@ def _misfit(equations: RestEquations, fitted: Polynomials, readings: Readings) -
     cells = [len(np.unique(each)) for each in points.T]
     if min(cells, default=9) < 9:  # M may change much along a parameter in which it does not bend
         lines = [
-            np.linspace(*ends, max(count, int(3000 ** (1 / len(cells)))))
+            np.linspace(ends[0], ends[1], max(count, int(3000 ** (1 / len(cells)))))
             for ends, count in zip(both.box, cells, strict=True)
         ]
         points, cells = np.array(list(itertools.product(*lines))), [len(each) for each in lines]
@@ -201,9 +201,11 @@ def with_measured(
         raise ValueError("the polynomials in the measured parameters do not go with the spec")
 
     most = np.abs(_range(fitted.rest, fitted, readings)).max(0)
-    none = np.zeros(0)
+    # The number format follows from the travel, and the other bounds from that format. They are filled in below.
+    later = dict.fromkeys(("clip", "tightest", "room", "error", "step", "misfit"), np.zeros(0))
+    later |= dict.fromkeys(("rest_rounding", "rest_step", "rest_error"), np.zeros(0))
     measured = Measured(
-        readings, fitted, radius_scale, *[none] * 3, most.sum(1), most[:, :-1], *[none] * 6, limits.in_words
+        readings, fitted, radius_scale, travel=most.sum(1), slopes=most[:, :-1], limits=limits.in_words, **later
     )
     frame = replace(frame, measured=measured)
     unit, slopes = fixed_point(frame).unit, _slopes(fitted.rest, fitted, readings).sum(1)
@@ -235,10 +237,11 @@ def with_measured(
     return replace(frame, measured=measured, tracking=tracking)
 
 
-def about_moving_rest(family: Family, frame: Frame, has_constant: bool) -> Family:
+def about_moving_rest(family: Family, frame: Frame, has_constant: bool, stale: int) -> Family:
     """The family ends in its constant column, if it has one, and then its drifts. Each is now taken at the moving rest.
 
-    That rest is at the guard's q, and not at the true one. So a disturbance follows A and B for each entry of `rest_error`.
+    That rest is at the guard's q, and not at the true one. So a disturbance follows A and B for each entry of
+    `rest_error`. An estimator takes an input from the rest of a sample up to `stale` others away, which adds to that.
     """
     assert frame.measured
     fitted, tracking = frame.measured.fitted, frame.tracking
@@ -254,6 +257,9 @@ def about_moving_rest(family: Family, frame: Frame, has_constant: bool) -> Famil
         corners[:, :, first - 1] += rates[:, :, -1]
     elif fitted.rest[:, -1].any():
         raise ValueError("the polynomials move a rest that every plant shares")
-    error, width = frame.measured.rest_error * frame.scale, len(frame.scale)
+    width = len(frame.scale)
+    error = (
+        frame.measured.rest_error + stale * frame.measured.rest_step * (np.arange(width) >= frame.nx)
+    ) * frame.scale
     misread = (family.rates(corners) * error)[:, :, error > 0]
     return replace(family, corners=np.concatenate([corners[:, :, :width], misread, corners[:, :, width:]], axis=2))

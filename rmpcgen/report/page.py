@@ -42,7 +42,7 @@ def report_page(report: Report, controller: Controller, images: dict[str, bytes]
         steps=steps,
         runs=runs,
         band=BAND,
-        estimates=bool(controller.problem.estimator),
+        estimates=controller.problem.plant is not controller.problem,
         responses=response_table(report.responses),
         gains=[f"The network {gain_in_words(gain)}." for gain in report.gains],
         no_network=None if controller.network.operations else NO_NETWORK,

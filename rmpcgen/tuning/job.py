@@ -17,7 +17,7 @@ from rmpcgen.problem import Problem
 from rmpcgen.problem.dynamics import dynamics_of
 from rmpcgen.problem.interface import LOAD_SCALE
 from rmpcgen.problem.lqr import factor, nominal_lqr
-from rmpcgen.problem.setpoints import rest_maps
+from rmpcgen.problem.setpoints import rest_maps, setpoint_scale
 from rmpcgen.records import Array
 from rmpcgen.training.rollouts import Plants, tamed
 from rmpcgen.verification.states import certified_states
@@ -48,6 +48,7 @@ class Cases:
     rest: Tensor  # the (z, u) that the cost is taken about
     q: Tensor  # the scaled measured parameters of its plant
     moved: Tensor  # what they add to the middle plant's (z, u) at the goal
+    slopes: Tensor  # how that changes with the setpoint
     clip: Tensor  # the limits that they move, as in `Measured.clip`
 
     def __len__(self) -> int:
@@ -167,9 +168,11 @@ class Job(Plants):
         unrest = np.where(some(hostile), -1, some(switching) * rng.random((count, 1)) ** 2)[:, 0]
         unrest *= not problem.frame.measured  # another plant would have other readings
         tensor, (q, moved, clip) = self.tensor, self._readings(plant, goal)
+        slopes = [self._readings(plant, goal + each)[1] - moved for each in np.eye(len(low))]
         return Cases(
             q=tensor(q),
             moved=tensor(moved),
+            slopes=tensor(np.zeros((*moved.shape, 0)) if not len(low) else np.stack(slopes, 2)),
             clip=tensor(clip),
             z=tensor(before[:, :n] + away),
             goal=tensor(goal),
@@ -192,13 +195,22 @@ class Job(Plants):
         latest = (changes * torch.arange(1, steps + 1).to(cases.plant)[:, None]).cummax(0).values
         return drawn.gather(0, latest), cases.w + noise(cases.w_spread), noise(self.sensor.expand(len(cases), -1))
 
+    def _predicted(self, cases: Cases, y: Tensor) -> Tensor:
+        """The middle plant's next state, as the load estimate has it."""
+        frame = self.problem.frame
+        if not (frame.measured and frame.tracking):
+            return y @ self.middle.T
+        tracked = self.tensor(frame.tracking.C * frame.scale[: frame.nx] / setpoint_scale(frame.tracking)[:, None])
+        moved = cases.moved + (cases.slopes @ (y[:, : frame.nx] @ tracked.T - cases.goal)[:, :, None])[:, :, 0]
+        return (y - moved) @ self.middle.T + moved[:, : frame.nx]
+
     def run(self, propose: Proposer, cases: Cases, steps: int, guard: Filter | None = None) -> Runs:
         """With no guard, moves are only clipped, and gradients pass through."""
         n, nx, hostile = self.problem.n, self.problem.frame.nx, torch.nonzero(cases.unrest < 0)[:, 0]
         plants, disturbances, errors = self._schedule(cases, steps)
         pushes = torch.einsum("tgij,tgj->tgi", self.D[plants], disturbances)
         z, load, predicted = cases.z, cases.load, None
-        aim, fed_forward = torch.cat([cases.goal, load, cases.q], 1), cases.moved[:, :nx] - cases.moved @ self.middle.T
+        aim = torch.cat([cases.goal, load, cases.q], 1)
         rest, log = aim @ self.aim_rest.T + cases.moved, []
         for plant, push, error in zip(plants, pushes, errors, strict=True):
             seen = z + error if self.problem.sensor.any() else z
@@ -212,7 +224,7 @@ class Job(Plants):
             log.append((z, load, given, wanted, u))
             y = torch.cat([z, u], 1)
             if self.load_gain:
-                predicted = torch.addmm(fed_forward, torch.cat([seen, u], 1), self.middle.T)
+                predicted = self._predicted(cases, torch.cat([seen, u], 1))
             if len(hostile) and len(self.AB) > 2:
                 following = y.detach()[hostile] @ self.AB[:-1].mT - cases.rest[hostile, :n]
                 plant = plant.index_put((hostile,), (following @ self.harm.T).square().sum(2).argmax(0))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rmpcgen.emit.state import Phase
-from rmpcgen.problem import Problem
+from rmpcgen.problem import Frame, Problem
 from rmpcgen.problem.describe import resolved_limits
 from rmpcgen.problem.lqr import nominal_lqr
 from rmpcgen.problem.observer import MOST_ERROR
@@ -26,6 +26,15 @@ def sampled(problem: Problem, z: Array) -> Array:
     """What NAME_step takes for these states, with no error."""
     frame, outputs = problem.frame, problem.plant.outputs
     return outputs.of(z[:, : frame.nx]) if outputs else frame.physical_z(z)[:, : frame.nx]
+
+
+def moved_rests(frame: Frame, parameters: Array, setpoint: Array | None) -> Array:
+    """What each row of measured parameters adds to the middle plant's (z, u) at this setpoint."""
+    if not frame.measured:
+        return np.zeros((len(parameters), frame.nz + frame.nu))
+    v, readings, tracking = np.zeros((len(parameters), frame.nr)), frame.measured.readings, frame.tracking
+    v += (setpoint - tracking.r0) / setpoint_scale(tracking) if tracking and setpoint is not None else 0
+    return frame.on_z_and_u(frame.measured.fitted.moved((parameters - readings.centre) / readings.scale, v).T).T
 
 
 def know_state(code: Code, state: Array, z: Array) -> None:
@@ -83,7 +92,8 @@ class Compiled:
     def __call__(self, z: Array) -> tuple[Array, Array]:
         frame = self.frame
         if self.known is not None:
-            know_state(self.machine.code, self.state, z := self.known)
+            z = self.known
+            know_state(self.machine.code, self.state, z - moved_rests(frame, self.parameters, None)[:, : frame.nz])
         x, self.known = sampled(self.machine.code.problem, z), None
         given = frame.net_input(z) if self.propose else x
         if frame.n_measured:
@@ -196,15 +206,7 @@ class Loop:
             self.P, self.gauge = nominal_lqr(problem)[0], _Gauge(problem, slice(len(problem.moves.names), None))
 
     def moved(self, setpoint: Array | None) -> Array:
-        """For each run, what its measured parameters add to the middle plant's (z, u) at this setpoint."""
-        frame, count = self.problem.frame, len(self.plants)
-        if not frame.measured:
-            return np.zeros((count, frame.nz + frame.nu))
-        v, readings, tracking = np.zeros((count, frame.nr)), frame.measured.readings, frame.tracking
-        v += (setpoint - tracking.r0) / setpoint_scale(tracking) if tracking and setpoint is not None else 0
-        return frame.on_z_and_u(
-            frame.measured.fitted.moved((self.parameters - readings.centre) / readings.scale, v).T
-        ).T
+        return moved_rests(self.problem.frame, self.parameters, setpoint)
 
     def _sensor_error(self) -> Array:
         """With outputs, the least change of the state that shows as the sensors' errors."""

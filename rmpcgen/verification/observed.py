@@ -40,7 +40,21 @@ class Observed:
         return following.clip(-self.observer.farthest, self.observer.farthest), slack
 
     def _sent(self, r: Reference) -> list[Rough]:
-        return [(each, 0 * each) for each in r.state["sent"].reshape(-1, self.frame.nu)]
+        shifted, slack = self._shifted(r, slice(self.io.nz, None))
+        return [(each - shifted, slack + 0 * each) for each in r.state["sent"].reshape(-1, self.frame.nu)]
+
+    def _shifted(self, r: Reference, rows: slice) -> Rough:
+        """What the readings add to these scaled entries of the operating point."""
+        r.errors.setdefault("moved", 0 * r.state.get("moved", 0))
+        shifted, slack = r.moved(rows, (0 * r.v, 0 * r.v))
+        return shifted / self.io.scale[rows], slack / self.io.scale[rows]
+
+    def whole(self, r: Reference, x: Rough, rows: slice) -> Rough:
+        """From a scaled distance to the moving rest, to working units."""
+        shifted, slack = self._shifted(r, rows)
+        return self.physical(
+            r, (x[0] + shifted, x[1] + slack + r.c.relative * np.abs(x[0]) * bool(self.io.moving)), rows
+        )
 
     def _lose(self, r: Reference) -> bool:
         nx = self.frame.nx
@@ -52,14 +66,15 @@ class Observed:
     def _advance_bound(self, r: Reference, innovation: Rough) -> bool:
         observer, state = self.observer, r.state
         sizes = np.concatenate([np.abs(state["estimate"]) + state["error"], np.abs(self._sent(r)[0][0]), [1]])
-        grown, slack = r.c.product(observer.growth, sizes, 0 * sizes)
+        off = np.pad(self._sent(r)[0][1], (self.frame.nx, 1))
+        grown, slack = r.c.product(observer.growth, sizes, off)
         grown = grown + observer.decay * state["bound"]
         r.put("bound", (grown, slack + r.c.relative * grown + r.c.unit))
         if not r.all_hold(grown - MOST_ERROR, r.errors["bound"]):
             return False
         if self.outputs.is_state:
             return True
-        most, slack = r.c.product(observer.surprise, sizes := np.append(sizes, state["error"]), 0 * sizes)
+        most, slack = r.c.product(observer.surprise, np.append(sizes, state["error"]), np.pad(off, (0, self.frame.nx)))
         return r.all_hold(np.maximum(np.abs(innovation[0]) - most, most - MOST_ERROR), slack + innovation[1])
 
     def _observe(self, r: Reference, y: Array | None) -> bool:
@@ -72,7 +87,8 @@ class Observed:
         if phase == Phase.LOST:
             state["predicted"] = state["predicted"].clip(*observer.range[:, :nx])
         predicted, slack = state["predicted"], r.errors["predicted"]
-        expected, more = r.c.product(observer.C, predicted, slack)
+        shifted, more = self._shifted(r, slice(nx))
+        expected, more = r.c.product(observer.C, predicted + shifted, slack + more)
         more = more + r.c.relative * (np.abs(y) + np.abs(self.y_origin)) / self.y_scale
         innovation = (y - self.y_origin) / self.y_scale - expected, more
         if phase == Phase.RUNNING and not self._advance_bound(r, innovation):
@@ -102,9 +118,9 @@ class Observed:
         for x, pending in zip(path[:-1], self._sent(r)[1:], strict=False):
             if not (self._is_in_range(r, x, slice(nx)) and self._is_in_range(r, pending, slice(nx, None))):
                 return False
-            seen, slack = self.physical(r, x, slice(nx))
+            seen, slack = self.whole(r, x, slice(nx))
             r.seen, r.seen_error = np.append(seen, state["previous"])[:nz], np.pad(slack, (0, nz - nx))
-            if not r.keeps_limits(r.predict(self.physical(r, pending, slice(nz, None)))[0], r.guard.hard_limits):
+            if not r.keeps_limits(r.predict(self.whole(r, pending, slice(nz, None)))[0], r.guard.hard_limits):
                 return False
         return self._is_in_range(r, path[-1], slice(nx))
 
@@ -160,7 +176,7 @@ class Observed:
             state["previous"] = state["applied"].clip(self.io.u_low, self.io.u_high)
         self.start = state["previous"]
         x = (state["nominal"], r.errors.get("nominal", np.zeros(nx))) if tube else path[-1]
-        seen, slack = self.physical(r, x, slice(nx))
+        seen, slack = self.whole(r, x, slice(nx))
         r.put("guarded", (np.append(seen, self.start)[: frame.nz], np.pad(slack, (0, frame.nz - nx))))
         if frame.lag and not tube and state["sure"]:
             r.seen = guarded

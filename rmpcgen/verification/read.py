@@ -1,11 +1,12 @@
 """The readings of measured parameters in doubles, step for step as the C takes them around the guard."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from rmpcgen.emit.moving import reading_constants
-from rmpcgen.emit.state import Reading
+from rmpcgen.emit.state import Phase, Reading
 from rmpcgen.problem.interface import FLOAT
 from rmpcgen.records import Array
 from rmpcgen.runner.calls import Answer
@@ -20,6 +21,7 @@ class Read:
         assert io.moving
         self.frame, self.measured, self.moving, self.number = frame, frame.measured, io.moving, io.arithmetic
         self.constants, self.unit = reading_constants(frame, io), io.aim.unit[len(io.aim.unit) - frame.n_measured :]
+        self.observer, self.follows = code.problem.estimator and code.problem.estimator.observer, True
 
     def first_state(self) -> dict[str, Array]:
         span = self.constants.widest_span
@@ -47,10 +49,11 @@ class Read:
     def _take_reading(self, r: Reference) -> None:
         state, c, rounded = r.state, self.constants, self.number.signal
         is_good = state["reading"] == Reading.GOOD_READING
-        state["sure"] &= is_good
+        self.follows = is_good and state["last_reading"] == Reading.GOOD_READING
+        state["sure"] &= self.follows
         if is_good or (state["reading"] == Reading.WILD_READING and state["last_reading"] != Reading.GOOD_READING):
             followed = state["read"].clip(rounded(state["q"] - c.step), rounded(state["q"] + c.step))
-            state["q"] = (followed if state["sure"] else state["read"]).clip(-c.span, c.span)
+            state["q"] = (followed if self.follows else state["read"]).clip(-c.span, c.span)
         r.errors["q"] = FLOAT.unit + 0 * state["q"]
         for key, step in (("possible_low", -c.step), ("possible_high", c.step)):
             state[key] = rounded(state[key] + step).clip(-c.widest_span, c.widest_span)
@@ -68,7 +71,9 @@ class Read:
             r.put(
                 "clip", r.c.product(moving.clip, terms, errors) if is_good else (moving.tightest, 0 * moving.tightest)
             )
-        remembered = {key: state[key] for key in ("given_up", "started") if key in state}
+        if self.observer and not self.follows and state["phase"] == Phase.RUNNING:
+            state["phase"], state["bound"] = Phase.LOST, self.observer.lost_bound
+        remembered: dict[str, Any] = {key: state[key] for key in ("given_up", "started") if key in state}
         answer = step()
         if is_good:
             return answer
@@ -77,7 +82,7 @@ class Read:
         return Answer.OUTSIDE if is_wild else Answer.BAD_INPUT
 
     def is_inside(self, u: Array, state: dict[str, Array]) -> bool:
-        """Whether the physical u keeps the limits in the state that the step left, up to the rounding that they allow for."""
+        """Whether the physical u keeps the limits that the step left in the state, up to their allowed rounding."""
         moving, scale, m = self.moving, self.frame.scale[self.frame.nx :], len(u)
         working, clip = u / scale if self.number.fixed else u, state.get("clip", np.zeros(0))
         slack = 2.0**-20 * np.abs(clip)

@@ -10,7 +10,7 @@ import numpy as np
 
 from rmpcgen.certificate import Ellipsoid
 from rmpcgen.certificate.record import BISECTIONS
-from rmpcgen.emit.tables import load_factors, middle_plant, working_setpoint
+from rmpcgen.emit.tables import load_factors, middle_plant, tracked_outputs, working_setpoint
 from rmpcgen.problem.interface import EPS
 from rmpcgen.records import Array
 from rmpcgen.runner.calls import Answer
@@ -52,7 +52,10 @@ class Constants:
         self.is_observed = bool(code.problem.estimator)
         if self.has_loads:
             self.load_factors = load_factors(code.problem.frame, self.io)
-            self.middle = middle_plant(code.problem, self.io)
+            self.middle, self.tracked = (
+                middle_plant(code.problem, self.io),
+                tracked_outputs(code.problem.frame, self.io),
+            )
         self.spreads = np.array([each.spread for each in guard.sets]) * self.per_unit
 
     def saturated(self, values: Array) -> Array:
@@ -97,12 +100,12 @@ class Reference:
 
     # ---- Estimate ----
 
-    def moved(self, rows: slice, v: Rough) -> Rough:
-        """What the readings add to these entries of the rest."""
+    def moved(self, rows: slice, v: Rough, alone: float = 1) -> Rough:
+        """What the readings add to these entries of the rest: for v, and so many times what they add alone."""
         if not self.io.moving:
             return np.zeros(1), np.zeros(1)
         table, errors = (each["moved"].reshape(len(self.io.origin), -1)[rows] for each in (self.state, self.errors))
-        found, slack = self.c.product(table, np.append(v[0], 1), np.append(v[1], 0))
+        found, slack = self.c.product(table, np.append(v[0], alone), np.append(v[1], 0))
         return found, slack + errors @ np.append(np.abs(v[0]), 1)
 
     def _centred(self, values: Array, errors: Array | float, rows: slice) -> Rough:
@@ -214,7 +217,12 @@ class Reference:
 
     def _predict_middle(self, u: Rough) -> None:
         y, dy = (np.delete(each, slice(self.c.n, self.c.d)) for each in self.predict(u)[0])
-        self.state["predicted"], self.errors["predicted"] = self.c.product(self.c.middle, y, dy)
+        nx, along, more = self.c.nx, 0 * y, 0 * y
+        if self.io.moving:
+            tracked = self.c.product(self.c.tracked, y[:nx], dy[:nx])
+            along, more = (each / self.io.scale for each in self.moved(slice(None), tracked, 0))
+        predicted, slack = self.c.product(self.c.middle, self.c.saturated(y - along), dy + more)
+        self.put("predicted", (self.c.saturated(predicted + along[:nx]), slack + more[:nx]))
 
     # ---- Guard ----
 

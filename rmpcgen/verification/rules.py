@@ -107,7 +107,7 @@ class Rules:
     def _estimates_rightly(self, reference: Reference, after: Any) -> bool:
         assert self.observed
         nx, state, unit = self.constants.nx, reference.state, self.io.unit[: self.constants.nx]
-        x, slack = self.observed.physical(reference, (state["estimate"], np.zeros(nx)), slice(nx))
+        x, slack = self.observed.whole(reference, (state["estimate"], np.zeros(nx)), slice(nx))
         wanted = np.concatenate([x * unit, state["error"] * self.io.scale[:nx] * unit])
         return bool(
             (np.abs(after["x"][: 2 * nx] - wanted) <= np.append(slack * unit, 0 * x) + EPS * np.abs(wanted)).all()

@@ -126,8 +126,9 @@ def setpoint_runs(machine: Machine) -> Verdict:
     z, plants = np.zeros((count, problem.n)), np.linspace(0, len(problem.A), count, endpoint=False).astype(int)
     policy, legs = Compiled(machine, z), []
     loop = Loop(problem, policy, z, plants, measured=False)
+    low, high = held_range(tracking)
     for leg in range(2):
-        r = np.where((np.arange(count)[:, None] + leg) % 2, *held_range(tracking))
+        r = np.where((np.arange(count)[:, None] + leg) % 2, low, high)
         legs.append(_follow(policy, loop, r))
     runs = Runs.joined([part for leg in legs for part in leg.parts])
     return _verdict(problem, legs, runs)
