@@ -13,9 +13,10 @@ from rmpcgen.errors import CheckError
 from rmpcgen.estimator.bound import ErrorBound, prediction_error
 from rmpcgen.estimator.guarded import guarded_problem, rest_box, spec_box
 from rmpcgen.estimator.loop import Wiring
-from rmpcgen.estimator.response import UnboundedError
-from rmpcgen.estimator.terms import Terms
+from rmpcgen.estimator.response import Response, UnboundedError
+from rmpcgen.estimator.terms import Terms, on_x_and_u
 from rmpcgen.estimator.tube import TubeBound
+from rmpcgen.intervals import exact
 from rmpcgen.problem import Problem
 from rmpcgen.problem.lqr import (
     decays,
@@ -38,6 +39,7 @@ _ROOMS = (
     0.8,
     0.4,
 )  # for the guard, in times the farthest that LQR goes from the region and between setpoints
+_BEYOND_REACH = 1.2  # times what the inputs can reach: the most room that is of any use
 _LEAST_SHARE = 0.05  # of the mismatch: a state or an input that adds less gets the widest room
 _WIDENINGS = 6  # of a range, to hold the margins that it brings about
 _PROCESS_NOISES = 10.0 ** np.arange(-6, 3)  # in a Kalman filter, over the square of the plants' distance from the model
@@ -85,6 +87,22 @@ def _excursions(plant: Problem) -> Array:
     # An input must also have room to push against the worst load.
     loads = np.abs(np.linalg.pinv(plant.B.mean(0)) @ steady_pushes(plant)).sum(2).max(0)
     return np.asarray(np.max([region, farthest[returned].max(0, initial=0), np.pad(2 * loads, (nx, 0))], 0) + 1e-2)
+
+
+def _open_loop_reach(plant: Problem) -> Array:
+    """For each entry of (x, u): about how far from the middle of the clip any input can drive a plant that is stable.
+
+    A range need be no wider. It is infinite for the inputs, and for every state of a plant that is not stable.
+    """
+    frame, nx = plant.frame, plant.frame.nx
+    inputs, found = frame.scaled_limits()[0], np.zeros(nx)
+    for A, B in (np.hsplit(each, [nx]) for each in on_x_and_u(frame, plant.AB[some_vertices(plant)])):
+        try:
+            driven = Response(exact(A)).total(np.eye(nx), B) @ np.ptp(inputs, axis=0) / 2
+        except UnboundedError:
+            return np.full(nx + plant.m, np.inf)
+        found = np.maximum(found, driven + np.abs(np.linalg.solve(np.eye(nx) - A, B @ inputs.mean(0))))
+    return np.append(found, np.full(plant.m, np.inf))
 
 
 def _about_rests(plant: Problem, half_widths: Array) -> Array:
@@ -156,8 +174,8 @@ def _decay(bound: ErrorBound) -> Array:
     response, count = bound.response, len(bound.terms.mismatch.mid)
     rates = np.maximum(response.quickest_decay, 2.0**-10) ** np.linspace(1, 0.05, 14)
     envelopes = np.array([response.envelope(bound.columns, np.full(count + len(bound.gain), rate)) for rate in rates])
-    exact = response.total(np.eye(len(bound.gain)), bound.columns)
-    steady = (envelopes / (exact + 1e-3 * exact.max(0) + 1e-30)).mean(1) / (1 - rates[:, None])
+    total = response.total(np.eye(len(bound.gain)), bound.columns)
+    steady = (envelopes / (total + 1e-3 * total.max(0) + 1e-30)).mean(1) / (1 - rates[:, None])
     lasting = np.log(30 * (envelopes + 1e-9).sum(1) / (envelopes[-1] + 1e-9).sum(0)) / -np.log(rates[:, None])
     return np.asarray(rates[np.concatenate([steady[:, :count], lasting[:, count:]], 1).argmin(0)])
 
@@ -178,7 +196,8 @@ class _Search:
     def __init__(self, plant: Problem) -> None:
         assert plant.outputs
         self.plant, self.K, self.excursions = plant, resting_gain(plant), _excursions(plant)
-        self.first_gain, box = _first_gain(plant), _about_rests(plant, 2 * self.excursions)
+        self.widest = _BEYOND_REACH * np.maximum(_open_loop_reach(plant), self.excursions)
+        self.first_gain, box = _first_gain(plant), _about_rests(plant, np.minimum(2 * self.excursions, self.widest))
         mismatch = _mismatch(plant, box)
         directions, sizes, _ = np.linalg.svd(mismatch, full_matrices=False)
         self.terms = Terms(plant, directions[:, : max(1, (sizes > _LEAST_DIRECTION * sizes[0]).sum())])
@@ -217,6 +236,7 @@ class _Search:
         tried: list[Array] = []
         for growth in _ROOMS:
             room, taken = np.where(self.matters, growth, _ROOMS[0]) * self.excursions, 0 * self.excursions
+            room = np.minimum(room, self.widest)
             with suppress(UnboundedError):
                 for _ in range(_WIDENINGS):
                     box = _about_rests(self.plant, room + 1.1 * taken)
@@ -235,22 +255,26 @@ class _Search:
     def _design(self, observer: Observer, cost: float, taken: Array, final: Array) -> _Design:
         """`final` is the final set, for each entry of z."""
         wanted = np.minimum(np.abs(spec_box(self.plant) - rest_box(self.plant.frame)), 2 * self.excursions)
+        wanted = np.minimum(wanted, self.widest)
         lacking = np.log(np.maximum(wanted / self._room(observer, taken), 1))
         size = weighed_size(self.plant, final)
-        prices = _FINAL_SET_PRICE * np.log(size + 1e-3) + _ROOM_PRICE * (lacking + lacking**2).sum() / 2
+        prices = (
+            _FINAL_SET_PRICE * (np.log(size + 1e-3) + min(size, 1) / _WIDE * 2)
+            + _ROOM_PRICE * (lacking + lacking**2).sum() / 2
+        )
         return _Design(observer.chosen, cost + prices + _STARTING_PRICE * np.log(3 + observer.starting_samples), size)
 
     def on_the_estimate(self) -> Iterator[_Design]:
         plant, nx = self.plant, self.plant.frame.nx
 
         def margins(observer: Observer) -> Array:
-            return np.pad(2 * prediction_error(self.terms, observer.chosen.range, observer.most_error), (0, plant.m))
+            return np.pad(prediction_error(self.terms, observer.chosen.range, observer.most_error), (0, plant.m))
 
         for bound, decay in self.observers:
             cost = min(_log_cost(Wiring(plant, bound.gain, None), self.first_gain, self.K), 1e3)
             for observer, taken in self._fitted(bound, decay, None, margins):
-                if self._room(observer, taken).min() > 0:
-                    error = np.pad(taken[:nx] / 2, (0, plant.n - nx))
+                if self._room(observer, 2 * taken).min() > 0:
+                    error = np.pad(taken[:nx], (0, plant.n - nx))
                     driven = min((_driven(plant, F, error) for F in self.gains), key=partial(weighed_size, plant))
                     yield self._design(observer, cost, taken, driven + 2 * error)
 
