@@ -16,10 +16,11 @@ from rmpcgen.estimator.terms import Terms
 from rmpcgen.estimator.tube import TubeBound
 from rmpcgen.intervals import exact
 from rmpcgen.problem import Choices, Frame, Limits, Problem
-from rmpcgen.problem.assemble import assemble, augment
+from rmpcgen.problem.assemble import assemble
 from rmpcgen.problem.interface import EPS, fixed_point, rate_slack, rest_travel
 from rmpcgen.problem.limits import scaled_limits
 from rmpcgen.problem.loads import estimated_loads
+from rmpcgen.problem.matrices import augment
 from rmpcgen.problem.observer import Observer, ObserverChoices, Tube
 from rmpcgen.problem.record import Between, Estimator
 from rmpcgen.problem.setpoints import reach

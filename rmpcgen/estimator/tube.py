@@ -12,7 +12,7 @@ import numpy as np
 from rmpcgen.estimator.bound import ErrorBound, lag_error, padded, padded_sizes
 from rmpcgen.estimator.response import Reach, Response, powers
 from rmpcgen.intervals import Interval, exact, joined
-from rmpcgen.problem.assemble import augment
+from rmpcgen.problem.matrices import augment
 from rmpcgen.records import Array
 
 _ROWS_AT_ONCE = 8  # which bounds the memory that a slow loop takes

@@ -7,18 +7,18 @@ import numpy as np
 
 from rmpcgen.errors import InputError
 from rmpcgen.problem.bank import sampled_bank
-from rmpcgen.problem.between import enclose_between
 from rmpcgen.problem.enclosure import enclose
 from rmpcgen.problem.family import Family, read_family
-from rmpcgen.problem.limits import Span, deviations, read_limits, scaled_limits
+from rmpcgen.problem.limits import Span, deviations, move_and_state_limits, read_limits
 from rmpcgen.problem.loads import estimated_loads
+from rmpcgen.problem.matrices import augment, between_samples, plant_matrices
 from rmpcgen.problem.modes import typical_move
 from rmpcgen.problem.moving_limits import read_moving_limits
 from rmpcgen.problem.operating_point import about_rest, read_operating_point
 from rmpcgen.problem.outputs import read_outputs, state_error
-from rmpcgen.problem.record import EXTENT, Between, Choices, Frame, Limits, Problem
+from rmpcgen.problem.record import EXTENT, Choices, Frame, Problem
 from rmpcgen.problem.region import read_region, within_reach
-from rmpcgen.problem.scheduling import about_moving_rest, rest_range, with_measured
+from rmpcgen.problem.scheduling import about_moving_rest, for_the_guard, with_measured
 from rmpcgen.problem.setpoints import as_chosen, reach, read_tracking, wanted_reach, with_drift
 from rmpcgen.records import Array
 from rmpcgen.spec import Spec, arrays
@@ -101,86 +101,6 @@ def _with_finite_clip(frame: Frame, soft: bool) -> Frame:
     return replace(frame, u_min=np.maximum(frame.u_min, u0 - wide), u_max=np.minimum(frame.u_max, u0 + wide))
 
 
-def augment(frame: Frame, AB: Array, memory: float = 1) -> Array:
-    """[A, B] on z. `memory` is 1 for the plant, which stores the move, and 0 for its remainder."""
-    n, m = frame.nx, frame.nu
-    if not frame.remembers:
-        return AB
-    result = np.zeros((*AB.shape[:-2], n + m, n + 2 * m))
-    start = n if frame.delay == 1 else n + m
-    result[..., :n, :n], result[..., :n, start : start + m] = AB[..., :n], AB[..., n:]
-    result[..., n:, n + m :] = memory * np.eye(m)
-    return result
-
-
-def _scaled_limits(
-    spec: Spec, frame: Frame, limits: dict[str, Span], room: Array | None = None
-) -> tuple[Limits, Limits]:
-    """`room` stands for the input limits, about any rest."""
-    n, m, nz, soft = frame.nx, frame.nu, frame.nz, spec.limits.soft
-    u = np.eye(nz + m)[nz:] * frame.scale[n:, None]
-    low, high = deviations(limits["u"], frame) if room is None else room
-    moves = [(list(frame.inputs), u, low, high, "u" in soft)]
-    if frame.remembers:
-        rates = [f"rate of {name}" for name in frame.inputs]
-        moves.append((rates, u - np.roll(u, -m, axis=1), frame.du_min, frame.du_max, False))
-    names = {"x": list(frame.states), "psi": [f"Psi[{i}]" for i in range(len(limits["psi"].rows))]}
-    states = [
-        (names[key], (limits[key].rows * frame.scale)[:, :nz], *deviations(limits[key], frame), key in soft)
-        for key in names
-    ]
-    return scaled_limits(moves), scaled_limits(states)
-
-
-def _between(family: Family, frame: Frame, states: Limits, factors: Array, choices: Choices | None) -> Between | None:
-    """`factors` has one entry for each column of the problem's D. The family lacks the first ones, of disturbance.E."""
-    n, m, hard = frame.nx, frame.nu, np.flatnonzero(~states.soft)
-    if family.dt is None or not len(hard):
-        return None
-    chosen, remainders = zip(
-        *enclose_between(family, states.rows[hard, :n], choices.between if choices else None), strict=True
-    )
-    counts, added = [len(each) for each in chosen], len(factors) - (family.corners.shape[2] - n - m)
-    rows, remainder = np.vstack(chosen), np.repeat(remainders, counts, axis=0)
-    place = augment(frame, np.eye(n + m)[:, None].repeat(n, axis=1), 0)[:, 0]  # where each column goes in (z, u)
-    D = np.pad(rows[:, n + m :], ((0, 0), (added, 0))) * factors
-    noise = remainder[:, n + m :] @ factors[added:]
-    return Between(
-        hard.repeat(counts), rows[:, : n + m] @ place, D, remainder[:, : n + m] @ place, noise, added > 0, chosen
-    )
-
-
-def _matrices(frame: Frame, plants: Array, E: Array, factors: Array) -> tuple[Array, Array, Array]:
-    """A, B and D of `Problem`, from scaled plants of the family and the scaled disturbance.E."""
-    n, nz, width = frame.nx, frame.nz, frame.nx + frame.nu
-    AB, added = augment(frame, plants[:, :, :width]), np.broadcast_to(E, (len(plants), *E.shape))
-    D = np.pad(np.concatenate([added, plants[:, :, width:]], axis=2), ((0, 0), (0, nz - n), (0, 0)))
-    return AB[:, :, :nz], AB[:, :, nz:], D * factors
-
-
-def _for_the_guard(spec: Spec, problem: Problem, limits: dict[str, Span]) -> Problem:
-    """z is taken from a rest that the measured parameters move. That takes room in each limit, and is a disturbance."""
-    frame, measured = problem.frame, problem.frame.measured
-    assert measured
-    tightened = dict(limits)
-    for key, span in ((key, limits[key]) for key in ("x", "psi")):
-        low, high = rest_range(frame, span.rows * frame.scale)
-        tightened[key] = replace(span, low=span.low - low, high=span.high - high)
-    step = frame.on_z_and_u(measured.rest_step)[: frame.nz]
-    columns = np.diag(step)[:, step > 0]
-    ones = np.ones(columns.shape[1])
-    moves, states = _scaled_limits(spec, frame, tightened, measured.room * frame.scale[frame.nx :])
-    return replace(
-        problem,
-        D=np.concatenate([np.broadcast_to(columns, (len(problem.D), *columns.shape)), problem.D], axis=2),
-        w_min=np.append(-ones, problem.w_min),
-        w_max=np.append(ones, problem.w_max),
-        moves=moves,
-        states=states,
-        vouches_after_kicks=False,
-    )
-
-
 def _weights(spec: Spec, n: int, m: int) -> tuple[Array, Array, Array]:
     given = spec.cost
     Q, R = arrays.weight("cost.Q", given.Q, n, "state"), arrays.weight("cost.R", given.R, m, "input")
@@ -261,11 +181,11 @@ def assemble(spec: Spec, choices: Choices | None = None, at: Mapping[str, float]
     guarded = guarded.scaled(x_scale, np.concatenate([scale, misread, *columns[1:]]))
     enclosure = enclose(guarded, choices.vertices if choices else None, _CLOSER if spec.measured else 1)
     true_factors, factors = factors, np.insert(factors, E.shape[1], misread)
-    A, B, D = _matrices(frame, enclosure.vertices, E, factors)
+    A, B, D = plant_matrices(frame, enclosure.vertices, E, factors)
     noise = np.pad(enclosure.remainder[:, n + m :], ((0, nz - n), (0, 0))) * factors[E.shape[1] :]
     w_min, w_max = (each / (w_size + (w_size == 0)) for each in (w_min, w_max))
 
-    moves, states = _scaled_limits(spec, frame, limits)
+    moves, states = move_and_state_limits(spec, frame, limits)
     inputs = np.array(deviations(limits["u"], frame))
     previous = np.minimum(np.abs(frame.measured.room * scale[n:] if frame.measured else inputs).min(0), move)
     problem = Problem(
@@ -296,11 +216,11 @@ def assemble(spec: Spec, choices: Choices | None = None, at: Mapping[str, float]
     if moving:
         true = family.fixed(at or {}).scaled(x_scale, np.concatenate(columns))
         plants, groups = sampled_bank(true, moving.readings, at or {})
-        A, B, D = _matrices(frame, plants, E, true_factors)
+        A, B, D = plant_matrices(frame, plants, E, true_factors)
         bank = replace(problem, A=A, B=B, D=D, w_min=w_min, w_max=w_max, groups=groups)
-        problem = _for_the_guard(spec, replace(problem, bank=bank), limits)
+        problem = for_the_guard(spec, replace(problem, bank=bank), limits)
         factors = np.concatenate([np.ones(problem.D.shape[2] - len(factors)), factors])
-    problem = replace(problem, between=_between(guarded, frame, problem.states, factors, choices))
+    problem = replace(problem, between=between_samples(guarded, frame, problem.states, factors, choices))
     if tracking and spec.tracking and spec.tracking.integral:
         loads = estimated_loads(problem, choices.load_gain if choices else None)
         frame = replace(frame, tracking=replace(tracking, loads=loads))

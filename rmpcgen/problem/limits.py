@@ -81,3 +81,22 @@ def scaled_limits(parts: list[tuple[list[str], Array, Array, Array, bool]]) -> L
     kept = tuple(name for name, wanted in zip(names, keep, strict=True) if wanted)
     unit = unit[keep]
     return Limits(kept, rows[keep] / unit[:, None], low[keep] / unit, high[keep] / unit, soft[keep], unit)
+
+
+def move_and_state_limits(
+    spec: Spec, frame: Frame, limits: dict[str, Span], room: Array | None = None
+) -> tuple[Limits, Limits]:
+    """`room` stands for the input limits, about any rest."""
+    n, m, nz, soft = frame.nx, frame.nu, frame.nz, spec.limits.soft
+    u = np.eye(nz + m)[nz:] * frame.scale[n:, None]
+    low, high = deviations(limits["u"], frame) if room is None else room
+    moves = [(list(frame.inputs), u, low, high, "u" in soft)]
+    if frame.remembers:
+        rates = [f"rate of {name}" for name in frame.inputs]
+        moves.append((rates, u - np.roll(u, -m, axis=1), frame.du_min, frame.du_max, False))
+    names = {"x": list(frame.states), "psi": [f"Psi[{i}]" for i in range(len(limits["psi"].rows))]}
+    states = [
+        (names[key], (limits[key].rows * frame.scale)[:, :nz], *deviations(limits[key], frame), key in soft)
+        for key in names
+    ]
+    return scaled_limits(moves), scaled_limits(states)

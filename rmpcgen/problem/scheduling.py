@@ -14,11 +14,13 @@ from rmpcgen.problem.enclosure import grid
 from rmpcgen.problem.family import Family
 from rmpcgen.problem.feedforward import RestEquations, as_expressions, fit_polynomials, middle_plants, q_grid
 from rmpcgen.problem.interface import EPS, exact_in_both, fixed_point, rest_travel
+from rmpcgen.problem.limits import Span, move_and_state_limits
 from rmpcgen.problem.measured import Measured, Polynomials, Readings
 from rmpcgen.problem.moving_limits import MovingLimits, bounds_over
-from rmpcgen.problem.record import Frame
+from rmpcgen.problem.record import Frame, Problem
 from rmpcgen.problem.setpoints import setpoint_scale
 from rmpcgen.records import Array
+from rmpcgen.spec import Spec
 
 _NODES = 20_000
 _SPARE = 1 + 1e-3  # for the doubles in which these bounds are computed, and for products of errors
@@ -46,7 +48,7 @@ def _setpoint_corners(frame: Frame, held: Array) -> Array:
     return np.array([(*each, 1.0) for each in itertools.product(*((1 + 1e-5) * scaled.T))])
 
 
-def rest_range(frame: Frame, rows: Array) -> Array:
+def _rest_range(frame: Frame, rows: Array) -> Array:
     """The least and the greatest that the polynomials add to these rows on the scaled (x, u), at any held setpoint."""
     assert frame.measured
     fitted = frame.measured.fitted
@@ -263,3 +265,26 @@ def about_moving_rest(family: Family, frame: Frame, has_constant: bool, stale: i
     ) * frame.scale
     misread = (family.rates(corners) * error)[:, :, error > 0]
     return replace(family, corners=np.concatenate([corners[:, :, :width], misread, corners[:, :, width:]], axis=2))
+
+
+def for_the_guard(spec: Spec, problem: Problem, limits: dict[str, Span]) -> Problem:
+    """z is taken from a rest that the measured parameters move. That takes room in each limit, and is a disturbance."""
+    frame, measured = problem.frame, problem.frame.measured
+    assert measured
+    tightened = dict(limits)
+    for key, span in ((key, limits[key]) for key in ("x", "psi")):
+        low, high = _rest_range(frame, span.rows * frame.scale)
+        tightened[key] = replace(span, low=span.low - low, high=span.high - high)
+    step = frame.on_z_and_u(measured.rest_step)[: frame.nz]
+    columns = np.diag(step)[:, step > 0]
+    ones = np.ones(columns.shape[1])
+    moves, states = move_and_state_limits(spec, frame, tightened, measured.room * frame.scale[frame.nx :])
+    return replace(
+        problem,
+        D=np.concatenate([np.broadcast_to(columns, (len(problem.D), *columns.shape)), problem.D], axis=2),
+        w_min=np.append(-ones, problem.w_min),
+        w_max=np.append(ones, problem.w_max),
+        moves=moves,
+        states=states,
+        vouches_after_kicks=False,
+    )
