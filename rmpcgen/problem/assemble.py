@@ -143,6 +143,7 @@ def assemble(spec: Spec, choices: Choices | None = None, at: Mapping[str, float]
     Q, R, dR = _weights(spec, n, m)
     moving = read_moving_limits(spec, m)
     limits = read_limits(spec, stated, origin, n, moving.outermost if moving else None)
+    moving = None if not moving or moving.is_plain else moving
     region = read_region(spec, stated, origin, limits["x"])
     sensor = state_error(spec.sensor, n)
 

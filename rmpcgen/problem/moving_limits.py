@@ -42,6 +42,11 @@ class MovingLimits:
     in_words: tuple[str, ...]
 
     @property
+    def is_plain(self) -> bool:
+        """Whether `outermost` says it all, as where a limit only names a constant."""
+        return not (self.readings.names or len(self.radius))
+
+    @property
     def ranges(self) -> dict[sympy.Symbol, tuple[float, float]]:
         each = zip(self.readings.names, self.readings.low, self.readings.high, strict=True)
         return {sympy.Symbol(name): (low, high) for name, low, high in each}
@@ -80,7 +85,7 @@ def has_text(value: object) -> bool:
 
 def _require_compatible(spec: Spec, moves: bool) -> None:
     given = spec.limits
-    if "u" in given.soft:
+    if "u" in given.soft and (spec.measured or given.u_norm is not None):
         raise InputError('limits.soft has "u", which cannot go with [measured] or limits.u_norm: leave it out.')
     if moves and (given.du_min is not None or given.du_max is not None):
         raise InputError(
@@ -117,6 +122,7 @@ def read_moving_limits(spec: Spec, m: int) -> MovingLimits | None:
     if len(radius) and ((lows[1] > 0) | (highs[0] < 0)).any():
         raise InputError("limits.u_norm goes only with a u_min and u_max that allow an input of zero.")
     outermost = np.array([np.maximum(lows[0], -radii[1, 0]), np.minimum(highs[1], radii[1, 0])])
-    words = [f"{given.u_min or f'-({given.u_max})'} <= u <= {given.u_max or 'inf'}"] * moves
+    top = "inf" if given.u_max is None else given.u_max
+    words = [f"{f'-({top})' if given.u_min is None else given.u_min} <= u <= {top}"] * moves
     words += [f"the length of u <= {given.u_norm}"] * len(radius)
     return MovingLimits(readings, np.array([low, high])[: 2 * moves], radius, outermost, tuple(words))
