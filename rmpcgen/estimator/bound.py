@@ -48,6 +48,8 @@ class ErrorBound:
         """The first state lies in the region about some setpoint, and the first guess is the operating point."""
         plant, frame = self.terms.plant, self.terms.plant.frame
         nx, region = frame.nx, np.maximum(plant.region_max, -plant.region_min)[: frame.nx]
+        if measured := frame.measured:  # the true rest is so far from the one that the estimate is taken from
+            region = (exact(region) + measured.misfit[:nx] + measured.rest_error[:nx]).upper
         unexplained = abs(left) @ region
         if tracking := frame.tracking:
             unexplained += abs(left @ (tracking.shift / frame.scale[:, None])[:nx]) @ np.abs(reach(tracking)).max(0)

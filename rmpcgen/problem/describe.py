@@ -117,7 +117,8 @@ def _sensors(problem: Problem) -> list[str]:
     ]
     if problem.estimator:
         within = listed(problem.estimator.observer.regained_within * scale, 3)
-        found.append(f"After a sample that is lost or unexplained, the state lies within {within} of x0.")
+        centre = "the rest that the readings move x0 to" if frame.n_measured else "x0"
+        found.append(f"After a sample that is lost or unexplained, the state lies within {within} of {centre}.")
     return found
 
 

@@ -55,6 +55,7 @@ class RestEquations:
     middle: Family
     frame: Frame
     has_constant: bool
+    in_plant: Array  # for each measured parameter. One that is only in a limit cannot move the rest
 
     @property
     def tracked(self) -> Array:
@@ -129,13 +130,14 @@ def fit_polynomials(
     p, terms = readings.centre + q * readings.scale, np.prod(q[:, None] ** powers, axis=-1)
     rests = equations.solved(p)
     rests[:, :, :-1] *= with_slopes
-    rest = np.apply_along_axis(lambda values: _fit(terms, values, []), 0, rests).transpose(1, 2, 0)
+    allowed = terms * ~powers[:, ~equations.in_plant].any(1)
+    rest = np.apply_along_axis(lambda values: _fit(allowed, values, []), 0, rests).transpose(1, 2, 0)
 
     scale = frame.scale[frame.nx :]
-    # An end that is no limit is put just outside the box that every input is clipped to.
-    finite = np.where(
-        np.isin(limits.box, [-np.inf, np.inf]), np.array([frame.u_min, frame.u_max])[: len(limits.box)], limits.box
-    )
+    # A plain end that lies beyond the box that every input is clipped to is put on that box.
+    finite = limits.box.copy()
+    for (side, j), end in np.ndenumerate(finite):
+        finite[side, j] = end if isinstance(end, sympy.Expr) else np.clip(end, frame.u_min[j], frame.u_max[j])
     ends = np.append((finite / scale).ravel(), limits.radius / radius_scale)
     values = Family(ends[None, None], 0, limits.ranges, None).unsampled(p)[:, 0, 0]
     clip = np.reshape([_fit(terms, each, [0]) for each in values.T], (len(ends), len(powers)))

@@ -39,7 +39,8 @@ def read_limits(spec: Spec, stated: Array, origin: Array, n: int, outermost: Arr
     """`outermost` stands for the input limits, where those move or are round."""
     given, unit, m = spec.limits, np.eye(len(origin)), len(origin) - n
     u_min, u_max = (given.u_min, given.u_max) if outermost is None else outermost.tolist()
-    if outermost is not None and given.u_min is None and (stated[n:] != 0).any() and given.u_max is not None:
+    is_mirrored = outermost is not None and given.u_min is None and given.u_max is not None
+    if is_mirrored and (stated[n:] != 0)[np.resize(np.array(given.u_max, object) != np.inf, m)].any():
         raise InputError("limits.u_min is missing, and operating_point.u is not zero: give both u_min and u_max.")
     bounded = given.psi_max is not None or given.psi_min is not None
     if (given.Psi is not None) != bounded:
@@ -77,6 +78,8 @@ def scaled_limits(parts: list[tuple[list[str], Array, Array, Array, bool]]) -> L
     rows, low, high = (np.concatenate([part[i] for part in parts]) for i in (1, 2, 3))
     soft = np.array([part[4] for part in parts for _ in part[0]], bool)
     unit = np.minimum(-low, high)
+    for i in np.flatnonzero(~(unit > 0)):  # dividing by that would turn the limit inside out
+        raise InputError(f"The limit on {names[i]} leaves no room on one side of the equilibrium: widen it.")
     keep = np.isfinite(unit)
     kept = tuple(name for name, wanted in zip(names, keep, strict=True) if wanted)
     unit = unit[keep]

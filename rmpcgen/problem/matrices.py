@@ -31,7 +31,7 @@ def plant_matrices(frame: Frame, plants: Array, E: Array, factors: Array) -> tup
 def between_samples(
     family: Family, frame: Frame, states: Limits, factors: Array, choices: Choices | None
 ) -> Between | None:
-    """`factors` has one entry for each column of the problem's D. The family lacks the first ones, of disturbance.E."""
+    """`factors` has an entry for each column of the problem's D. The family lacks the first, such as disturbance.E."""
     n, m, hard = frame.nx, frame.nu, np.flatnonzero(~states.soft)
     if family.dt is None or not len(hard):
         return None

@@ -95,6 +95,6 @@ def about_rest(spec: Spec, family: Family, stated: Array) -> tuple[Family, Array
         family = _moved(family, stated)
     change, n = _to_rest(spec, family), family.n
     is_held = np.abs(change[:n]) <= _AGREE * np.abs(stated[:n]).max()
-    if spec.plant.c is None and not spec.tracking and is_held.all():
+    if spec.plant.c is None and not spec.tracking and not spec.measured and is_held.all():
         return family, stated  # NAME_net then gives exactly the stated input there
     return _moved(family, change), stated + change

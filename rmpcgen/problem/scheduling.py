@@ -18,7 +18,7 @@ from rmpcgen.problem.limits import Span, move_and_state_limits
 from rmpcgen.problem.measured import Measured, Polynomials, Readings
 from rmpcgen.problem.moving_limits import MovingLimits, bounds_over
 from rmpcgen.problem.record import Frame, Problem
-from rmpcgen.problem.setpoints import setpoint_scale
+from rmpcgen.problem.setpoints import setpoint_scale, wanted_reach
 from rmpcgen.records import Array
 from rmpcgen.spec import Spec
 
@@ -158,7 +158,7 @@ def _clip(frame: Frame, measured: Measured, limits: MovingLimits, reading_error:
     past = np.zeros(len(table))
     if limited.any():
         beyond = inward[limited] * (as_expressions(table, fitted.powers, readings)[limited] - true[limited])
-        past[limited] = bounds_over(beyond, limits.ranges)[1]
+        past[limited] = np.maximum(bounds_over(beyond, limits.ranges)[1], 0)
     stale = reading_error + frame.delay * readings.rate / readings.scale
     past += _SPARE * _slopes(table, fitted, readings) @ stale
     size = np.abs(table).sum(1)
@@ -194,12 +194,16 @@ def with_measured(
 ) -> Frame:
     """`family` is in physical units, about the operating point. With `chosen`, nothing is fitted."""
     readings, radius_scale = limits.readings, 4 * float(frame.scale[frame.nx :].max())
-    equations = RestEquations(middle_plants(family, readings), frame, has_constant)
+    in_plant = np.isin(readings.names, [symbol.name for symbol in family.ranges])
+    equations = RestEquations(middle_plants(family, readings), frame, has_constant, in_plant)
     fitted = chosen or fit_polynomials(equations, limits, radius_scale, with_slopes)
     shapes = fitted.rest.shape[:2], len(fitted.box), len(fitted.radius), fitted.held.shape, fitted.powers.shape[1]
     wanted = (len(frame.scale), frame.nr + 1), limits.box.size, len(limits.radius), (2, frame.nr), len(readings.names)
     flat = fitted.rest.reshape(-1, len(fitted.powers))
-    if shapes != wanted or fitted.powers[0].any() or not np.array_equal(flat, exact_in_both(flat)):
+    ends = wanted_reach(frame.tracking) if frame.tracking else np.zeros((2, 0))
+    is_allowed = shapes == wanted and np.array_equal(fitted.held, fitted.held.clip(*ends))
+    is_allowed &= not fitted.powers[0].any() and (with_slopes or not fitted.rest[:, :-1].any())
+    if not (is_allowed and np.array_equal(flat, exact_in_both(flat))):
         raise ValueError("the polynomials in the measured parameters do not go with the spec")
 
     most = np.abs(_range(fitted.rest, fitted, readings)).max(0)
@@ -268,13 +272,20 @@ def about_moving_rest(family: Family, frame: Frame, has_constant: bool, stale: i
 
 
 def for_the_guard(spec: Spec, problem: Problem, limits: dict[str, Span]) -> Problem:
-    """z is taken from a rest that the measured parameters move. That takes room in each limit, and is a disturbance."""
+    """z is taken from a rest that measured parameters move. That takes room in each limit, and is a disturbance."""
     frame, measured = problem.frame, problem.frame.measured
     assert measured
     tightened = dict(limits)
     for key, span in ((key, limits[key]) for key in ("x", "psi")):
         low, high = _rest_range(frame, span.rows * frame.scale)
         tightened[key] = replace(span, low=span.low - low, high=span.high - high)
+        centre = span.rows @ frame.origin
+        for i in np.flatnonzero((centre + low <= span.low) | (centre + high >= span.high)):
+            raise InputError(
+                f"At some values of the measured parameters the equilibrium is on or past {span.key}_min[{i}] or "
+                f"{span.key}_max[{i}]: it ranges from {centre[i] + low[i]:.4g} to {centre[i] + high[i]:.4g}. Widen that "
+                "limit, or narrow their ranges."
+            )
     step = frame.on_z_and_u(measured.rest_step)[: frame.nz]
     columns = np.diag(step)[:, step > 0]
     ones = np.ones(columns.shape[1])

@@ -94,13 +94,14 @@ def provoking_calls(machine: Machine, count: int, rng: np.random.Generator) -> A
         v = (r - tracking.r0) / setpoint_scale(tracking) if tracking else np.zeros((count, 0))
         rest = rest + frame.on_z_and_u((measured.fitted.moved(q, v) * frame.scale).T).T
     for sample in range(SAMPLES):
-        if measured and frame.n_measured:
+        for share in (0.97, 0.1) if frame.n_measured else ():
+            assert measured
             off = (
                 (measured.error + measured.step)
                 * rng.normal(size=q.shape)
                 * rng.choice([0, 0.3, 0.3, 3, 1e4], (count, 1), p=[0.3, 0.3, 0.3, 0.08, 0.02])
             )
-            call(0.97, Op.SET_MEASURED, _spoiled(readings.centre + (q + off) * readings.scale, rng))
+            call(share, Op.SET_MEASURED, _spoiled(readings.centre + (q + off) * readings.scale, rng))
         given = frame.physical_z(z) + rest[:, : frame.nz]
         previous = given[:, frame.nx :] if frame.remembers else frame.physical_u(rng.normal(size=(count, frame.nu)))
         call(0.8 if frame.remembers and not sample else 0.1, Op.SET_INPUT, u=_spoiled(previous, rng))

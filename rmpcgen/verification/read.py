@@ -32,8 +32,9 @@ class Read:
         state, c, rounded = r.state, self.constants, self.number.signal
         if not self.frame.n_measured:
             return Answer.OK
+        was_wild = state["reading"] == Reading.WILD_READING
         if p is None:
-            state["reading"] = Reading.NO_READING
+            state["reading"] = Reading.WILD_READING if was_wild else Reading.NO_READING
             return Answer.BAD_INPUT
         r.put("read", (rounded((p - c.centre).clip(-c.far, c.far)) / c.scale, FLOAT.unit + 0 * p))
         low, high = rounded(state["read"] - c.error), rounded(state["read"] + c.error)
@@ -43,8 +44,8 @@ class Read:
         is_in_range = (low <= c.widest_span) & (-c.widest_span <= high)
         state["possible_low"] = np.where(is_in_range, np.maximum(least, low), least)
         state["possible_high"] = np.where(is_in_range, np.minimum(most, high), most)
-        state["reading"] = Reading.WILD_READING if is_wild.any() else Reading.GOOD_READING
-        return Answer.OUTSIDE if is_wild.any() else Answer.OK
+        state["reading"] = Reading.WILD_READING if was_wild or is_wild.any() else Reading.GOOD_READING
+        return Answer.OUTSIDE if was_wild or is_wild.any() else Answer.OK
 
     def _take_reading(self, r: Reference) -> None:
         state, c, rounded = r.state, self.constants, self.number.signal
