@@ -283,8 +283,8 @@ def for_the_guard(spec: Spec, problem: Problem, limits: dict[str, Span]) -> Prob
         for i in np.flatnonzero((centre + low <= span.low) | (centre + high >= span.high)):
             raise InputError(
                 f"At some values of the measured parameters the equilibrium is on or past {span.key}_min[{i}] or "
-                f"{span.key}_max[{i}]: it ranges from {centre[i] + low[i]:.4g} to {centre[i] + high[i]:.4g}. Widen that "
-                "limit, or narrow their ranges."
+                f"{span.key}_max[{i}]: it ranges from {centre[i] + low[i]:.4g} to {centre[i] + high[i]:.4g}. "
+                "Widen that limit, or narrow their ranges."
             )
     step = frame.on_z_and_u(measured.rest_step)[: frame.nz]
     columns = np.diag(step)[:, step > 0]
