@@ -87,11 +87,3 @@ class Measured:
     @property
     def has_circle(self) -> bool:
         return bool(len(self.fitted.radius))
-
-    def limits_at(self, q: Array, scale: Array) -> tuple[Array, Array, Array]:
-        """For each row of q: the least and the greatest physical input, and its greatest length."""
-        values, m = self.fitted.terms(q) @ self.clip.T, len(scale)
-        low, high = (values[:, k * m : (k + 1) * m] * scale for k in range(2))
-        if not self.has_box:
-            low, high = np.full((2, len(q), m), np.inf) * [[[-1]], [[1]]]
-        return low, high, values[:, -1] * self.radius_scale if self.has_circle else np.full(len(q), np.inf)
