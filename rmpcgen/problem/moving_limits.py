@@ -117,6 +117,7 @@ def read_moving_limits(spec: Spec, m: int) -> MovingLimits | None:
     if len(radius) and ((lows[1] > 0) | (highs[0] < 0)).any():
         raise InputError("limits.u_norm goes only with a u_min and u_max that allow an input of zero.")
     outermost = np.array([np.maximum(lows[0], -radii[1, 0]), np.minimum(highs[1], radii[1, 0])])
-    words = [f"{given.u_min or f'-({given.u_max})'} <= u <= {given.u_max or 'inf'}"] * moves
+    least = f"-({given.u_max})" if given.u_min is None else given.u_min
+    words = [f"{least} <= u <= {'inf' if given.u_max is None else given.u_max}"] * moves
     words += [f"the length of u <= {given.u_norm}"] * len(radius)
     return MovingLimits(readings, np.array([low, high])[: 2 * moves], radius, outermost, tuple(words))
