@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 from filelock import FileLock
-from support import ENCODER, SPRING, example, quick
+from support import DRIVE, ENCODER, SPRING, example, quick
 
 import rmpcgen
 from rmpcgen.emit.source import c_files
@@ -25,8 +25,11 @@ SPECS = {
     "spring": SPRING,
     "table": quick("antenna", ()),
     "encoder": ENCODER,
+    "drive": DRIVE,
 }
-EXTRAS = dict.fromkeys(["cruise", "table"], ("cmake", "arduino", "selftest")) | {"encoder": ("selftest",)}
+EXTRAS = dict.fromkeys(["cruise", "table"], ("cmake", "arduino", "selftest")) | dict.fromkeys(
+    ["encoder", "drive"], ("selftest",)
+)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -52,6 +55,14 @@ def _one_search_for_each_guard(shared):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("rmpcgen.verification.crosscheck.cover", remembered)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _fewer_random_calls():
+    """The calls that cover the guard all stay. Commands that run in a process of their own make the full number."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("rmpcgen.pipeline.checks._CALLS", 600)
         yield
 
 

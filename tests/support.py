@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import tomllib
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -13,10 +14,12 @@ import pytest
 
 from rmpcgen.certificate.design import design_tables
 from rmpcgen.certificate.guard import make_guard
+from rmpcgen.pipeline.delivery import choose_delivery, compiled, make_code
 from rmpcgen.pipeline.trial import run_trial
 from rmpcgen.problem.assemble import assemble
 from rmpcgen.problem.interface import make_interface
 from rmpcgen.spec import load_spec
+from rmpcgen.store.loading import load
 from rmpcgen.teacher import Workers
 
 ROOT = Path(__file__).parent.parent
@@ -44,6 +47,17 @@ def quick(name, /, hidden=(8, 8), **sections):
 
 
 ENCODER = quick("encoder", (), training={"samples": 100, "effort": 0.1})
+# It turns one way only. At full speed, the lowest bus voltage is little more than the back-EMF.
+DRIVE = quick(
+    "motor_drive",
+    (),
+    plant={
+        "delay": 0,
+        "parameters": {"R": [0.38, 0.42], "L": 2e-4, "speed": [0, 1000], "bus": [12, 26], "flux": 0.0063},
+    },
+    tracking={"r_min": [-0.5, -6]},
+    training={"samples": 100, "effort": 0.02},
+)
 
 
 def problem_of(spec):
@@ -103,6 +117,14 @@ def designed(spec, which=0):
 def certified(spec, fixed=False):
     problem, table = designed(spec)
     return problem, make_guard(problem, table, make_interface(problem.frame, fixed))
+
+
+@cache
+def compiled_from(folder, arithmetic="float", cflags=None):
+    """The host's C for a stored controller, without the checks of an export."""
+    delivery = choose_delivery("host", arithmetic, cflags=cflags)
+    with compiled(make_code(load(folder).controller, delivery), delivery.target) as (machine, _):
+        return machine
 
 
 def needs(*programs):
