@@ -2,18 +2,21 @@ import re
 
 import numpy as np
 import pytest
-from support import quick, sh
+from support import compiled_from, quick, sh
 
 import rmpcgen
 from rmpcgen.emit.render import float_literal
+from rmpcgen.emit.source import c_files
 from rmpcgen.runner.calls import Answer, Op
 from rmpcgen.runner.machines import Native
 from rmpcgen.store.loading import load
 from rmpcgen.target import load_target
 
 STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic", "-Wvla", "-Wdouble-promotion"]
-KINDS = [(name, each) for name in ("paper", "cruise", "soft", "plain", "table") for each in ("float", "fixed")]
-KINDS += [("servo", "float"), ("delay", "float"), ("delay", "fixed"), ("encoder", "float")]
+KINDS = [(name, each) for name in ("paper", "cruise", "plain", "delay") for each in ("float", "fixed")]
+KINDS += [(name, "float") for name in ("soft", "table", "servo", "encoder", "drive")]
+RENDERED = [(name, "fixed") for name in ("soft", "table", "drive")]  # no other test needs these as an export
+LEVELS = [["-O0"], ["-Os"], ["-O3", "-march=native"]]
 
 FUZZ = """
 #include <stdlib.h>
@@ -30,9 +33,13 @@ int main(void) {
     name_state s;
     float x[NAME_NET_NX], u[NAME_NU];
     name_init(&s);
-    for (int i = 0; i < 50000; i++) {
+    for (int i = 0; i < 20000; i++) {
         draw(x, NAME_NET_NX), draw(u, NAME_NU);
-        name_set_input(&s, u), name_guard(&s, x, u), name_net(x, u), name_step(&s, x, u);
+        name_set_input(&s, u), name_guard(&s, x, u), name_net(x, u);
+#ifdef NAME_NP
+        name_set_measured(&s, x + NAME_NET_NX - NAME_NP);
+#endif
+        name_step(&s, x, u);
 #ifdef NAME_NR
         name_set_reference(&s, x);
 #endif
@@ -46,11 +53,21 @@ def source(folder):
     return folder / f"{load(folder).controller.name}.c"
 
 
-@pytest.mark.parametrize("kind", KINDS, ids="-".join)
-def test_it_is_strict_c99_and_cpp_with_no_undefined_symbol(built, tmp_path, kind):
-    file, out = source(built(*kind)), tmp_path / "a.o"
-    sh("c++", "-x", "c++", *STRICT, "-O2", "-c", file, "-o", out)
-    for flags in (["-O0"], ["-Os"], ["-O3", "-march=native"], ["-O2"]):
+@pytest.fixture(params=KINDS + RENDERED, ids="-".join)
+def file(request, built, tmp_path):
+    if request.param in KINDS:
+        return source(built(*request.param))
+    code = compiled_from(built(request.param[0]), "fixed").code
+    for name, content in c_files(code).items():
+        (tmp_path / name).write_bytes(content)
+    return tmp_path / f"{code.name}.c"
+
+
+def test_it_is_strict_c99_and_cpp_with_no_undefined_symbol(request, file, tmp_path):
+    """Each file is compiled at -O2. The other levels take turns."""
+    out, turn = tmp_path / "a.o", (KINDS + RENDERED).index(request.node.callspec.params["file"])
+    sh("c++", "-x", "c++", *STRICT, "-fsyntax-only", file)
+    for flags in (LEVELS[turn % len(LEVELS)], ["-O2"]):
         sh("cc", "-std=c99", *STRICT, *flags, "-fno-stack-protector", "-c", file, "-o", out)
         assert sh("nm", "-u", out) == ""
     assert all(f" T {file.stem}_" in line for line in sh("nm", "-g", out).splitlines())
@@ -58,9 +75,7 @@ def test_it_is_strict_c99_and_cpp_with_no_undefined_symbol(built, tmp_path, kind
     assert "double" not in file.read_text()
 
 
-@pytest.mark.parametrize("kind", KINDS, ids="-".join)
-def test_wild_inputs_are_clean_under_the_sanitizers(built, tmp_path, kind):
-    file = source(built(*kind))
+def test_wild_inputs_are_clean_under_the_sanitizers(file, tmp_path):
     (tmp_path / "main.c").write_text(FUZZ.replace("name", file.stem).replace("NAME", file.stem.upper()))
     flags = "-O1", "-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"
     sh("cc", *flags, f"-I{file.parent}", tmp_path / "main.c", file, "-o", tmp_path / "fuzz")

@@ -63,8 +63,8 @@ def test_limits_hold_between_samples_and_the_adversary_sees_it_if_they_do_not(bu
     assert "between samples" in World(SPRING, unguarded, 300).attack(40)
 
 
-@pytest.mark.parametrize("arithmetic", ["float", "fixed"])
-def test_a_hostile_proposer_is_brought_to_the_final_set_and_never_leaves_it_from_rest(tmp_path, arithmetic):
+@pytest.fixture(scope="module")
+def pushed(tmp_path_factory):
     spec = SPRING | {
         "plant": {"time": "discrete", "A": [[[1.0]]], "B": [[[0.2]]]},
         "cost": {"Q": 1, "R": 1},
@@ -73,7 +73,13 @@ def test_a_hostile_proposer_is_brought_to_the_final_set_and_never_leaves_it_from
         "disturbance": {"E": 0.11, "w_max": 1},
         "sensor": {"x_error": 0.05},
     }
-    machine = machine_of(trained(spec, tmp_path), tmp_path, arithmetic=arithmetic)
+    return spec, trained(spec, tmp_path_factory.mktemp("pushed"))
+
+
+@pytest.mark.parametrize("arithmetic", ["float", "fixed"])
+def test_a_hostile_proposer_is_brought_to_the_final_set_and_never_leaves_it_from_rest(pushed, tmp_path, arithmetic):
+    spec, controller = pushed
+    machine = machine_of(controller, tmp_path, arithmetic=arithmetic)
     final, world = final_set(machine.code.problem, machine.code.guard)[0], World(spec, machine, 40)
     world.to_edge()
     world.x[::2], farthest = 0, []

@@ -4,16 +4,12 @@ import platform
 
 import numpy as np
 import pytest
-from support import example
+from support import compiled_from
 
 import rmpcgen
 from rmpcgen.certificate import Table
-from rmpcgen.pipeline.opening import machine_for
 from rmpcgen.proof import final_set
 from rmpcgen.runner.calls import Answer, Op
-from rmpcgen.runner.machines import Native
-from rmpcgen.store.loading import load
-from rmpcgen.target import load_target
 from rmpcgen.verification.loop import Compiled
 from rmpcgen.verification.states import certified_states, on_edge
 
@@ -25,15 +21,19 @@ ROOM = {
     "limits": {"u_max": 5, "x_max": 4},
     "sensor": {"x_error": 0.1},
 }
-SPECS = {"room": ROOM, "delay": example("current_loop")}
 
 
-@pytest.fixture(params=[(name, kind) for name in SPECS for kind in ("float", "fixed")], ids="-".join)
-def machine(request, tmp_path):
+@pytest.fixture(scope="module")
+def room(tmp_path_factory):
+    spec = ROOM | {"network": {"hidden": [4]}, "training": {"samples": 200, "effort": 0.1}}
+    rmpcgen.train(spec, folder := tmp_path_factory.mktemp("room"))
+    return folder
+
+
+@pytest.fixture(params=[(name, kind) for name in ("room", "delay") for kind in ("float", "fixed")], ids="-".join)
+def machine(request, built):
     name, arithmetic = request.param
-    spec = SPECS[name] | {"network": {"hidden": []}, "training": {"samples": 200}}
-    rmpcgen.build(spec, tmp_path, arithmetic=arithmetic)
-    return machine_for(tmp_path)[1]
+    return compiled_from(request.getfixturevalue("room") if name == "room" else built(name), arithmetic)
 
 
 def test_the_true_state_stays_within_the_remembered_set(machine):
@@ -61,9 +61,8 @@ def test_the_true_state_stays_within_the_remembered_set(machine):
     assert kept > count
 
 
-def test_a_slow_plant_with_a_noisy_sensor_ends_within_a_few_errors(tmp_path):
-    rmpcgen.train(ROOM | {"network": {"hidden": [4]}, "training": {"samples": 200, "effort": 0.1}}, tmp_path)
-    machine = machine_for(tmp_path)[1]
+def test_a_slow_plant_with_a_noisy_sensor_ends_within_a_few_errors(room):
+    machine = compiled_from(room, "float")
     assert final_set(machine.code.problem, machine.code.guard)[0] < 0.8
     state, statuses = machine.fresh_states(1), []
     for x in (0.05, 0.05, 3.0, 3.0):  # a kick voids the memory at once
@@ -73,8 +72,7 @@ def test_a_slow_plant_with_a_noisy_sensor_ends_within_a_few_errors(tmp_path):
     assert statuses == [Answer.OK] * 4
 
 
-@pytest.mark.parametrize("arithmetic", ["float", "fixed"])
-def test_only_another_input_voids_the_memory(tmp_path, arithmetic):
+def test_only_another_input_voids_the_memory(tmp_path):
     limits = {"u_min": 45, "u_max": 55, "du_max": 2, "x_max": 4}
     spec = ROOM | {
         "plant": ROOM["plant"] | {"coordinates": "deviations"},
@@ -82,9 +80,10 @@ def test_only_another_input_voids_the_memory(tmp_path, arithmetic):
         "limits": limits,
         "network": {"hidden": []},
     }
-    rmpcgen.build(spec | {"training": {"samples": 200}}, tmp_path, arithmetic=arithmetic)
+    rmpcgen.train(spec | {"training": {"samples": 200}}, tmp_path)
     wider_registers = "-mfpmath=387 -std=gnu99" if platform.machine() == "x86_64" else ""
-    machine = Native(load(tmp_path).export.code, tmp_path, load_target("host").using(None, wider_registers))
-    done = machine.call(Op.STEP, np.linspace(-2, 2, 200)[:, None], machine.fresh_states(200))
-    same, other = (machine.call(Op.SET_INPUT, state=done["state"], u=done["u"] + more) for more in (0, 0.01))
-    assert same["state"]["sure"].min() > other["state"]["sure"].max()
+    for arithmetic in ("float", "fixed"):
+        machine = compiled_from(tmp_path, arithmetic, wider_registers)
+        done = machine.call(Op.STEP, np.linspace(-2, 2, 200)[:, None], machine.fresh_states(200))
+        same, other = (machine.call(Op.SET_INPUT, state=done["state"], u=done["u"] + more) for more in (0, 0.01))
+        assert same["state"]["sure"].min() > other["state"]["sure"].max()

@@ -3,7 +3,7 @@ import platform
 
 import numpy as np
 import pytest
-from support import example, problem_of, results
+from support import compiled_from, example, problem_of
 
 import rmpcgen
 from rmpcgen.pipeline.opening import compile_stored, machine_for
@@ -46,12 +46,17 @@ def test_the_load_estimate_gives_a_hostile_proposer_no_more_time(tmp_path):
     assert max(seen[-300:]) <= final_set(machine.code.problem, machine.code.guard)[0] < 0.01
 
 
-@pytest.mark.parametrize("arithmetic", ["float", "fixed"])
-def test_a_step_far_wider_than_any_ellipsoid_is_followed(tmp_path, arithmetic):
+@pytest.fixture(scope="module")
+def wide_steps(tmp_path_factory):
     spec = scalar_spec([1], 1000, limits={"u_max": 1}, region={"x_max": 1}, tracking={"C": 1, "r_max": 1000})
-    report = rmpcgen.build(spec, tmp_path, arithmetic=arithmetic)
-    assert [each.result for each in report.verdicts if each.name == "Setpoints"] == ["tested"]
-    machine, x = machine_for(tmp_path)[1], 0.0
+    rmpcgen.train(spec, folder := tmp_path_factory.mktemp("wide"))
+    return folder
+
+
+@pytest.mark.parametrize("arithmetic", ["float", "fixed"])
+def test_a_step_far_wider_than_any_ellipsoid_is_followed(wide_steps, arithmetic):
+    machine, x = compiled_from(wide_steps, arithmetic), 0.0
+    assert setpoint_runs(machine).result == "tested"
     state = machine.call(Op.SET_REFERENCE, np.array([[1000]]), machine.fresh_states(1))["state"]
     for _ in range(100):
         done = machine.call(Op.STEP, np.array([[x]]), state)
@@ -178,4 +183,5 @@ def test_a_start_at_a_rounded_setpoints_rest_stays_in_the_final_set(far_from_zer
 
 def test_a_step_that_outlasts_the_test_is_not_called_a_failure(tmp_path):
     spec = scalar_spec([1], 0, limits={"u_max": 1}, region={"x_max": 1}, tracking={"C": 1, "r_max": 30_000})
-    assert results(rmpcgen.build(spec, tmp_path).verdicts)["Setpoints"] == "unknown"
+    rmpcgen.train(spec, tmp_path)
+    assert setpoint_runs(compiled_from(tmp_path)).result == "unknown"

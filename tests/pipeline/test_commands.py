@@ -7,11 +7,14 @@ import sys
 import numpy as np
 import pytest
 import tomli_w
-from support import ROOT, contents, example, quick, sh
+from support import ROOT, contents, example, problem_of, quick, sh
 from typer.testing import CliRunner
 
 import rmpcgen
 from rmpcgen.cli import app
+from rmpcgen.pipeline.starter import examples
+from rmpcgen.pipeline.trial import stabilise
+from rmpcgen.teacher import Workers, label_states
 
 
 def command(*arguments):
@@ -30,10 +33,14 @@ def test_help_imports_nothing_heavy():
     assert not [name for name in ("numpy", "torch", "pydantic") if name in imported]
 
 
-@pytest.mark.parametrize(
-    "name", [path.stem for path in sorted((ROOT / "examples").glob("*.toml")) if path.stem != "quadrotor"]
-)
-def test_every_example_passes_check(tmp_path, name):
+@pytest.mark.parametrize("name", [name for name in examples() if name != "quadrotor"])
+def test_every_example_is_valid_and_can_be_stabilised(tmp_path, name):
+    problem = problem_of(rmpcgen.init(name, tmp_path / "a.toml"))
+    assert label_states(stabilise(problem), np.full((1, problem.n), 1e-3), Workers()).solved.all()
+
+
+@pytest.mark.parametrize("name", ["starter", "paper_recipe", "current_loop", "encoder"])
+def test_an_example_passes_check(tmp_path, name):
     assert command("init", name, "--out", tmp_path / "a.toml")[0] == 0
     assert command("init", name, "--out", tmp_path / "a.toml")[0] == 2
     code, output = command("check", tmp_path / "a.toml")
