@@ -11,6 +11,7 @@ from support import DRIVE, ENCODER, SPRING, example, quick
 import rmpcgen
 from rmpcgen.emit.source import c_files
 from rmpcgen.network import Network
+from rmpcgen.pipeline import checks
 from rmpcgen.verification.coverage import cover
 
 SPECS = {
@@ -59,11 +60,12 @@ def _one_search_for_each_guard(shared):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _fewer_random_calls():
-    """The calls that cover the guard all stay. Commands that run in a process of their own make the full number."""
+def full_random_calls():
+    """Their usual number. A cross-check in a test makes a fifth of them, and all the calls that cover the guard."""
+    usual = checks._CALLS
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("rmpcgen.pipeline.checks._CALLS", 600)
-        yield
+        patch.setattr(checks, "_CALLS", usual // 5)
+        yield usual
 
 
 @pytest.fixture(scope="session")

@@ -60,8 +60,10 @@ def test_the_least_change_of_one_constant_fails(copy, table):
         ("motor", r"estimate\(s, x, seen\);", "__builtin_trap();", "Compile and run"),
     ],
 )
-def test_spoiled_logic_fails(copy, name, old, new, check):
+def test_spoiled_logic_fails(copy, monkeypatch, full_random_calls, name, old, new, check):
     folder = copy(name)
+    if name == "delay":  # a wrong threshold shows only in a call that falls between it and the right one
+        monkeypatch.setattr("rmpcgen.pipeline.checks._CALLS", full_random_calls)
     edit(min(folder.glob("*.c")), old, new)
     assert check in failures(folder)
 
