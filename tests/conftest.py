@@ -6,11 +6,12 @@ from dataclasses import replace
 
 import pytest
 from filelock import FileLock
-from support import ENCODER, SPRING, example, quick
+from support import DRIVE, ENCODER, SPRING, example, quick
 
 import rmpcgen
 from rmpcgen.emit.source import c_files
 from rmpcgen.network import Network
+from rmpcgen.pipeline import checks
 from rmpcgen.verification.coverage import cover
 
 SPECS = {
@@ -25,8 +26,11 @@ SPECS = {
     "spring": SPRING,
     "table": quick("antenna", ()),
     "encoder": ENCODER,
+    "drive": DRIVE,
 }
-EXTRAS = dict.fromkeys(["cruise", "table"], ("cmake", "arduino", "selftest")) | {"encoder": ("selftest",)}
+EXTRAS = dict.fromkeys(["cruise", "table"], ("cmake", "arduino", "selftest")) | dict.fromkeys(
+    ["encoder", "drive"], ("selftest",)
+)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -53,6 +57,15 @@ def _one_search_for_each_guard(shared):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("rmpcgen.verification.crosscheck.cover", remembered)
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def full_random_calls():
+    """Their usual number. A cross-check in a test makes a fifth of them, and all the calls that cover the guard."""
+    usual = checks._CALLS
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(checks, "_CALLS", usual // 5)
+        yield usual
 
 
 @pytest.fixture(scope="session")
