@@ -16,6 +16,7 @@ from rmpcgen.dataset import uniform
 from rmpcgen.pipeline.opening import machine_for
 
 PLANTS = "antenna", "two_input_reactor", "servo_tracking", "cart_pole", "two_masses", "aircraft"
+BUILT = {}
 
 
 def _seconds(*arguments, cache):
@@ -32,6 +33,13 @@ def build(label, spec, cache=None):
     with tempfile.TemporaryDirectory() as empty:
         seconds = _seconds("build", folder / "plant.toml", "--out", folder, cache=cache or empty)
     return folder, seconds, json.loads((folder / "report.json").read_text())
+
+
+def built(label, spec):
+    """`build`, but only once in a run of the benchmarks."""
+    if label not in BUILT:
+        BUILT[label] = build(label, spec)
+    return BUILT[label]
 
 
 def paper():

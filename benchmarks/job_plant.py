@@ -3,9 +3,11 @@
 from typing import NamedTuple
 
 import numpy as np
+import sympy
 
 from rmpcgen.problem.family import read_family
 from rmpcgen.spec import load_spec
+from rmpcgen.spec.expressions import evaluate_all, read_parameters
 
 
 class Model(NamedTuple):
@@ -37,9 +39,17 @@ def _box(section, key, count):
 
 
 class JobPlant:
-    """Reads the keys that the jobs use: one vertex, diagonal weights, and a missing minimum as minus the maximum."""
+    """Reads the keys that the jobs use: diagonal weights, and a missing minimum as minus the maximum.
+
+    Parameter values come in rows, in the order of `ranges`.
+    """
 
     def __init__(self, spec):
+        parameters = read_parameters(load_spec(spec).spec.plant.parameters)
+        self.ranges = {symbol.name: ends for symbol, ends in parameters.ranges.items()}
+        self.middle = np.array([np.mean(ends) for ends in self.ranges.values()])
+        self.measured = [list(self.ranges).index(name) for name in spec.get("measured", {})]
+        self.reading_error = np.array([each["error"] for each in spec.get("measured", {}).values()])
         self.family = read_family(load_spec(spec).spec)
         self.n, self.m = n, m = self.family.n, self.family.m
         self.name, self.delay = spec["name"], spec["plant"].get("delay", 0)
@@ -49,7 +59,11 @@ class JobPlant:
         self.Q = np.diag(vector(spec["cost"]["Q"], n))
         self.R, self.dR = (np.diag(vector(spec["cost"].get(key, 0), m)) for key in ("R", "dR"))
         self.C, self.integral = np.reshape(tracking.get("C", []), (-1, n)), tracking.get("integral", False)
-        self.x_error = vector(spec.get("sensor", {}).get("x_error", 0), n)
+        sensor = spec.get("sensor", {})
+        self.sensed = np.array(sensor.get("C", np.eye(n)), float)
+        self.y_error = vector(sensor.get("y_error", sensor.get("x_error", 0)), len(self.sensed))
+        norm = np.array([limits.get("u_norm", 0)], object)
+        self._radius = sympy.lambdify(list(parameters.ranges), evaluate_all("u_norm", norm, parameters)[0] or np.inf)
         disturbance = spec.get("disturbance", {"E": np.zeros((n, 0))})
         self.E = np.array(disturbance["E"], float)
         self.w = _box(disturbance, "w", self.E.shape[1])
@@ -58,10 +72,15 @@ class JobPlant:
         self.limit_rows = np.vstack([np.eye(n), Psi])
         self.row_limits = Box(*np.hstack([_box(limits, "x", n), _box(limits, "psi", len(Psi))]))
 
-    def models(self, values, fraction=1.0):
-        """A model for each row of parameter values. For a continuous plant, it may span a fraction of a sample."""
-        models = []
-        for matrix in self.family.sample(fraction * self.family.unsampled(values)[:, 0]):
+    def radius(self, values):
+        """The longest move."""
+        return float(self._radius(*values))
+
+    def models(self, values, fraction=1.0, vertex=None):
+        """A model for each row of values: of a vertex, or their mean. A continuous one may span part of a sample."""
+        used = [list(self.ranges).index(symbol.name) for symbol in self.family.ranges]
+        models, corners = [], self.family.unsampled(values[:, used])
+        for matrix in self.family.sample(fraction * (corners.mean(1) if vertex is None else corners[:, vertex])):
             A, B = matrix[:, : self.n], matrix[:, self.n : self.n + self.m]
             c = matrix[:, -1] if self.has_c else np.zeros(self.n)
             models.append(Model(A, B, c if self.absolute else c + self.x0 - A @ self.x0 - B @ self.u0))

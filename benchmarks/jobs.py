@@ -2,8 +2,8 @@
 
 NAME.toml is a job's spec. NAME.runs.toml has the MPC's `backoff` and `tuning`, the `band` within which an error counts
 as settled, the `offset` that is allowed, and the runs. A run has its `steps`, the first state `x`, the previous input
-`u`, rows `r` of a sample and the setpoints from then on, and `parameters`: a value each, or [sample, value] points to
-interpolate.
+`u`, rows `r` of a sample and the setpoints from then on, any `vertex`, and `parameters`: a value each, or
+[sample, value] points to interpolate.
 """
 
 import ctypes
@@ -13,12 +13,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.builds import build
+from benchmarks.builds import built
 from benchmarks.common import ROOT, geometric_mean, table
 from benchmarks.job_plant import JobPlant, vector
 from benchmarks.online_mpc import OnlineMpc
 
 JOBS = "lopsided", "jerk", "point_mass", "servo", "nozzle", "stiff_motor", "buck"
+JOBS += "furuta", "encoder_axis", "dead_time", "pmsm", "lane"
 CHECKS_PER_SAMPLE = 4  # of a continuous plant's state limits
 NOISE_SHARE = 0.999  # of its bound, so that a measurement rounded to float32 is still within it
 RATE_SLACK = 1e-6  # relative to the input, which the C remembers in float32
@@ -47,7 +48,9 @@ class EmittedC:
         self._call("init")
         self._call("set_input", u)
 
-    def step(self, y, r):
+    def step(self, y, r, readings):
+        if len(readings):
+            self._call("set_measured", readings)
         if len(r):
             self._call("set_reference", r)
         return np.array(self._call("step", y, np.zeros(self.plant.m))[-1], float)
@@ -59,37 +62,39 @@ class EmittedC:
 
 
 def _parameter_values(plant, run):
-    values = np.empty((run["steps"], len(plant.family.ranges)))
-    for column, symbol in enumerate(plant.family.ranges):
-        given = run["parameters"][symbol.name]
+    values = np.empty((run["steps"], len(plant.ranges)))
+    for column, name in enumerate(plant.ranges):
+        given = run["parameters"][name]
         values[:, column] = np.interp(range(run["steps"]), *np.transpose(given)) if np.ndim(given) else given
     return values
 
 
-def _score(plant, controller, scenarios, index):
+def score(plant, controller, scenarios, index):
     """Does one run. Its index seeds the noise and the disturbance, so every controller meets the same."""
     run, rng = scenarios["run"][index], np.random.default_rng(index)
     values, checks = _parameter_values(plant, run), CHECKS_PER_SAMPLE if plant.family.dt else 1
-    partial_models = [plant.models(values, (check + 1) / checks) for check in range(checks)]
+    partial_models = [plant.models(values, (check + 1) / checks, run.get("vertex")) for check in range(checks)]
     setpoints = {sample: np.array(r, float) for sample, *r in run.get("r", [[0]])}
     x, previous, r = vector(run["x"], plant.n), vector(run.get("u", plant.u0), plant.m), setpoints[0]
     w_middle, w_radius = (plant.w.high + plant.w.low) / 2, (plant.w.high - plant.w.low) / 2
-    cost, broken, errors = 0.0, 0, []
+    cost, broken, errors, pending, outputs = 0.0, 0, [], [previous] * plant.delay, len(plant.sensed)
     controller.start(previous)
     for k, (*inside, model) in enumerate(zip(*partial_models, strict=True)):
-        noise, w = np.split(rng.uniform(-NOISE_SHARE, NOISE_SHARE, plant.n + len(w_middle)), [plant.n])
+        noise, w = np.split(rng.uniform(-NOISE_SHARE, NOISE_SHARE, outputs + len(w_middle)), [outputs])
         r = setpoints.get(k, r)
-        u = controller.step(x + plant.x_error * noise, r)
+        misread = plant.reading_error * rng.uniform(-NOISE_SHARE, NOISE_SHARE, len(plant.measured))
+        u = controller.step(plant.sensed @ x + plant.y_error * noise, r, values[k, plant.measured] + misread)
         x_rest, u_rest = plant.rest(model, r)
         terms = (x - x_rest, plant.Q), (u - u_rest, plant.R), (u - previous, plant.dR)
         cost += sum(error @ weight @ error for error, weight in terms)
         errors.append(plant.C @ x - r if len(r) else x - x_rest)
 
-        applied = previous if plant.delay else u
+        applied, *pending = *pending, u
         between = [each.next(x, applied) for each in inside]
         x = model.next(x, applied) + plant.E @ (w_middle + w_radius * w)
         broken += not (
             plant.u_limits.holds(u)
+            and np.linalg.norm(u) <= plant.radius(values[k])
             and plant.du_limits.holds(u - previous, RATE_SLACK * np.abs(u).max())
             and plant.row_limits.holds([*between, x] @ plant.limit_rows.T)
         )
@@ -101,19 +106,19 @@ def _score(plant, controller, scenarios, index):
 def compare(spec, scenarios, folder):
     """The scores of each run: those of the C in this folder, and those of the MPC."""
     plant = JobPlant(spec)
-    controllers = EmittedC(plant, folder), OnlineMpc(plant, scenarios["backoff"], scenarios.get("tuning"))
-    return [[_score(plant, each, scenarios, index) for index in range(len(scenarios["run"]))] for each in controllers]
+    controllers = EmittedC(plant, folder), OnlineMpc(plant, scenarios["backoff"], scenarios.get("tuning", 1))
+    return [[score(plant, each, scenarios, index) for index in range(len(scenarios["run"]))] for each in controllers]
 
 
-def _read(name):
+def read(name):
     return tomllib.loads((ROOT / "benchmarks" / "jobs" / f"{name}.toml").read_text())
 
 
 def jobs():
     rows, figures = [], []
     for name in JOBS:
-        spec, scenarios = _read(name), _read(f"{name}.runs")
-        folder, seconds, report = build(f"job {name}", spec)
+        spec, scenarios = read(name), read(f"{name}.runs")
+        folder, seconds, report = built(f"job {name}", spec)
         ours, theirs = (Score(*np.transpose(scores)) for scores in compare(spec, scenarios, folder))
         cost, settling = geometric_mean(ours.cost / theirs.cost), geometric_mean(ours.settling / theirs.settling)
         figures.append((seconds, cost, settling))

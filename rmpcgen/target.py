@@ -14,6 +14,8 @@ from rmpcgen.spec import read_text
 
 _BUILT_IN = Path(str(files("rmpcgen.targets")))
 
+CoreName = Literal["cortex-m4", "cortex-m0"]
+
 
 @with_config(ConfigDict(extra="forbid"))
 @dataclass(frozen=True)
@@ -44,6 +46,13 @@ class Target:
     ticks_per_count: float = 1.0
     counts: Literal["instructions", "cycles"] = "instructions"
     script_bytes: int = 100_000
+    core: CoreName | None = None
+    clock: Annotated[float, Field(gt=0)] | None = None
+
+    @property
+    def unit(self) -> str:
+        """Of the time that its steps take."""
+        return "cycles" if self.core else self.counts
 
     def using(self, compiler: str | None, flags: str | None) -> "Target":
         """The user's flags come last, so they win."""

@@ -123,14 +123,11 @@ def show_report(report: "Report", out: Path) -> None:
     for i, line in enumerate(worst_responses(report.responses)):
         _line("" if i else "Response", line)
     if footprint:
-        step = (
-            footprint.step
-            and f"; a step takes {footprint.step.mean:,.0f} {footprint.unit} (longest seen {footprint.step.worst:,})"
-        )
-        _line(
-            "Footprint",
-            f"on {footprint.target}, {footprint.flash:,} bytes of flash and {footprint.ram:,} of RAM{step or ''}",
-        )
+        _line("Footprint", f"on {footprint.target}, {footprint.flash:,} bytes of flash and {footprint.ram:,} of RAM")
+    if footprint and (step := footprint.step):
+        modelled = " by the core's timing model" * bool(footprint.instructions)
+        share = footprint.clock and f": {footprint.sample_share:.1%} of a sample at {footprint.clock / 1e6:g} MHz"
+        _line("Step", f"{step.mean:,.0f} {footprint.unit}{modelled}; longest seen {step.worst:,}{share or ''}")
     for note in report.notes:
         _line("Note", note)
     if report.files:

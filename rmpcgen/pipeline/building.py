@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +10,11 @@ from threadpoolctl import threadpool_limits
 from rmpcgen.certificate.design import design_tables
 from rmpcgen.certificate.guard import make_guard
 from rmpcgen.dataset import make_dataset
-from rmpcgen.errors import CheckError, InputError
+from rmpcgen.errors import InputError
 from rmpcgen.estimator import without_estimator
 from rmpcgen.goal import derived_goal, stated_goal, trains_on_cost
 from rmpcgen.network import Network
+from rmpcgen.pipeline.affording import Allowance
 from rmpcgen.pipeline.assessment import assess
 from rmpcgen.pipeline.delivery import Delivery, check_output, choose_delivery, compiled, make_code
 from rmpcgen.pipeline.diagnosis import examine
@@ -36,25 +36,13 @@ from rmpcgen.tuning.choice import tune
 from rmpcgen.verification.budget import check_budget
 from rmpcgen.verification.safety import check_certificate
 from rmpcgen.verification.tracking import led_states
-from rmpcgen.verification.verdict import Verdict, insist
+from rmpcgen.verification.verdict import insist
 
 _FEW_LABELS = 3000  # enough to choose the ellipsoids by, and for a network to start from
 
 
-def _budget_verdict(controller: Controller, delivery: Delivery) -> Verdict:
-    with compiled(make_code(controller, delivery), delivery.target) as (host, scratch):
-        return check_budget(footprint_on(delivery.target, host, scratch, controller.budget), controller.budget)
-
-
 def _with(draft: Controller, learned: Learned) -> Controller:
     return replace(draft, **vars(learned))
-
-
-def _fits(draft: Controller, delivery: Delivery, learned: Learned) -> bool:
-    try:
-        return not draft.budget or not _budget_verdict(_with(draft, learned), delivery).failed
-    except CheckError:  # it does not link for so small a target
-        return False
 
 
 def _guard_alone(draft: Controller) -> Machine:
@@ -106,19 +94,17 @@ def make_controller(
         private=private,
         fresh=fresh,
     )
-    if draft.budget:
-        least = Learned(Network(linear=resting_law(problem), aims_at_goal=True)) if is_tuned else Learned()
-        if smaller and not _fits(draft, delivery, least):
-            draft, guard = replace(draft, table=smaller[0]), make_guard(problem, smaller[0], guard.interface)
-        alone = _budget_verdict(_with(draft, least), delivery)
-        insist([replace(alone, detail=f"with no network, {alone.detail}")])
+    least = Learned(Network(linear=resting_law(problem), aims_at_goal=True)) if is_tuned else Learned()
+    allowance = Allowance([replace(_with(draft, least), table=each) for each in (table, *smaller)], delivery)
+    if allowance.draft.table is not table:
+        draft = replace(draft, table=allowance.draft.table)
+        guard = make_guard(problem, draft.table, guard.interface)
     course = Course(teacher, training, validation, public, guard, label, goal, spec.training, device, progress)
-    fits = partial(_fits, draft, delivery)
     if is_tuned:
-        return _with(draft, tune(_guard_alone(draft), problem, course, spec.network, fits, seed))
+        return _with(draft, tune(_guard_alone(draft), problem, course, spec.network, allowance.fits, seed))
     if problem.frame.tracking and not problem.frame.measured:
         course = _with_led_states(draft, course)
-    return _with(draft, learn(course, spec.network, fits, seed))
+    return _with(draft, learn(course, spec.network, allowance.fits, seed))
 
 
 def _check_holds_no_code(out: Path, names: list[str], source: Source) -> None:
@@ -141,7 +127,7 @@ def train(
     device: str = "cpu",
     progress: Progress = silent,
 ) -> Report:
-    """Label, certify and train, and store the controller. The target matters only to [budget]."""
+    """Label, certify and train, and store the controller. The target matters only to what it can afford."""
     source, delivery, workers, out = load_spec(spec), choose_delivery(target), Workers(jobs, scheduler), Path(out)
     names = [spec_file(source.spec.name), FILE]
     check_device(device)
@@ -151,8 +137,8 @@ def train(
         insist(check_certificate(code := make_code(controller, delivery)))
         with compiled(code, delivery.target) as (host, scratch):
             report = replace(assess(controller, host, target), files=tuple(names))
-            if budget := controller.budget:
-                report.verdicts.append(check_budget(footprint_on(delivery.target, host, scratch, budget), budget))
+            if (budget := controller.budget).is_stated:
+                report.verdicts.extend(check_budget(footprint_on(delivery.target, host, scratch, budget), budget))
         insist(report.verdicts)
         _check_holds_no_code(out, names, source)
         publish(out, dict(zip(names, (source.text.encode(), dump(controller, None)), strict=True)))

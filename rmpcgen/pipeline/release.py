@@ -20,11 +20,12 @@ from rmpcgen.report.record import Report, as_json
 from rmpcgen.report.wording import capped_notes
 from rmpcgen.runner.calls import Machine
 from rmpcgen.spec import load_spec
+from rmpcgen.spec.schema import Budget
 from rmpcgen.store.folder import FAILED_REPORTS, digest, has_digest, publish, write_file, written_files
 from rmpcgen.store.record import FILE, Controller, Export, spec_file
 from rmpcgen.store.saving import dump
 from rmpcgen.target import Target
-from rmpcgen.verification.budget import Footprint, check_budget, measure_footprint
+from rmpcgen.verification.budget import Footprint, check_budget, measure_footprint, time_notes
 from rmpcgen.verification.golden import golden_vectors
 from rmpcgen.verification.performance import gains, responses, standard_steps
 from rmpcgen.verification.safety import check_certificate
@@ -55,11 +56,9 @@ def reporting_failure(name: str, out: Path) -> Iterator[dict[str, bytes]]:
         raise
 
 
-def footprint_on(target: Target, host: Machine, folder: Path, budget: dict[str, int]) -> Footprint:
+def footprint_on(target: Target, host: Machine, folder: Path, budget: Budget) -> Footprint:
     """For CUDA, that of its C on the host."""
-    return measure_footprint(
-        host, folder, host_for(target) if target.runs == "cuda" else target, "instructions" in budget
-    )
+    return measure_footprint(host, folder, host_for(target) if target.runs == "cuda" else target, budget)
 
 
 def _with_closed_loops(
@@ -92,8 +91,8 @@ def release(
         progress(stage, 2, 3)
         footprint = footprint_on(target, host, scratch, controller.budget)
     tracked = setpoint_runs(host) if controller.problem.frame.tracking else None
-    afforded = check_budget(footprint, controller.budget) if controller.budget else None
-    report.verdicts.extend(filter(None, [tracked, afforded]))
+    report.verdicts.extend(filter(None, [tracked, *check_budget(footprint, controller.budget)]))
+    report.notes.extend(time_notes(footprint, controller.budget))
     progress(stage, 3, 3)
     report, simulation, stepped = _with_closed_loops(report, controller, host, progress)
     kept = check_output(out, delivery.names(name), controller.source)

@@ -1,4 +1,4 @@
-"""What the controller takes on a target: memory from the compiler's output, and instructions from a run."""
+"""What the controller takes on a target: memory from the compiler's output, and time from a run."""
 
 import tempfile
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ import numpy as np
 
 from rmpcgen.records import Array
 from rmpcgen.runner.calls import Op, layout
+from rmpcgen.runner.cortex import ARGUMENTS, Cortex
 from rmpcgen.runner.machines import Board
 from rmpcgen.runner.tools import compile_c, execute
 from rmpcgen.store.record import Code
@@ -54,3 +55,19 @@ def count_calls(board: Board, calls: Array) -> Array:
     empty["code"] = Op.NOTHING
     ticks = board.run(np.concatenate([empty, empty, calls]))["ticks"].astype(float)
     return np.asarray(np.rint((ticks[2:] - ticks[1]) / board.target.ticks_per_count) + 1)
+
+
+def model_calls(code: Code, folder: Path, target: Target, calls: Array) -> Array:
+    """The instructions and the modelled cycles of each call of NAME_step, NAME_guard or NAME_net, as two rows."""
+    assert target.core
+    with tempfile.TemporaryDirectory(prefix="rmpcgen-") as name:
+        source, program = folder.resolve() / f"{code.name}.c", Path(name, "program")
+        compile_c(target, "-fno-lto", "-nostdlib", "-Wl,--entry=0", source, *target.libraries, "-o", program)
+        core = Cortex(program, target.core)
+    state, x, u = (ARGUMENTS + layout(code).fields[key][1] for key in ("state", "x", "u"))  # type: ignore[index]
+    work = []
+    for call in calls:
+        op = Op(int(call["code"]))
+        core.write(ARGUMENTS, call.tobytes())
+        work.append(core.call(f"{code.name}_{op.name.lower()}", *((x, u) if op == Op.NET else (state, x, u))))
+    return np.transpose(work)

@@ -154,6 +154,12 @@ class Budget(Section):
     flash: Annotated[int, Field(gt=0)] | None = None
     ram: Annotated[int, Field(gt=0)] | None = None
     instructions: Annotated[int, Field(gt=0)] | None = None
+    cycles: Annotated[int, Field(gt=0)] | None = None
+    clock: Annotated[Positive, Field(ge=1e4)] | None = None  # in Hz: a smaller number was meant in MHz
+
+    @property
+    def is_stated(self) -> bool:
+        return bool(self.flash or self.ram or self.instructions or self.cycles)
 
 
 class Spec(Section):

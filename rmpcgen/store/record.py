@@ -11,6 +11,7 @@ from rmpcgen.network.quantise import Yardstick
 from rmpcgen.problem import Problem
 from rmpcgen.records import Array
 from rmpcgen.spec import Source
+from rmpcgen.spec.schema import Budget
 from rmpcgen.store.folder import SPEC_SUFFIX
 from rmpcgen.target import Kernel
 from rmpcgen.teacher import Labels
@@ -46,8 +47,8 @@ class Controller:
         return self.source.spec.name
 
     @property
-    def budget(self) -> dict[str, int]:
-        return self.source.spec.budget.model_dump(exclude_none=True)
+    def budget(self) -> Budget:
+        return self.source.spec.budget
 
 
 @dataclass(frozen=True)
