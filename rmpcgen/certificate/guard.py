@@ -6,7 +6,8 @@ from rmpcgen.certificate.chain import make_chain, with_snug_terminals
 from rmpcgen.certificate.fitting import fitted
 from rmpcgen.certificate.governor import make_governor, patience
 from rmpcgen.certificate.margins import Formats, Margins
-from rmpcgen.certificate.record import EmittedSet, Guard, InvariantSet, Table
+from rmpcgen.certificate.record import EmittedSet, Guard, InvariantSet, PlainGuard, Table
+from rmpcgen.certificate.shortcuts import make_shortcuts
 from rmpcgen.errors import CheckError
 from rmpcgen.problem import Problem
 from rmpcgen.problem.interface import Arithmetic, Interface
@@ -65,7 +66,7 @@ def make_guard(problem: Problem, table: Table, io: Interface) -> Guard:
     emitted, (low, high, spread) = _emitted(margins, chain.sets, chain.successors, M), margins.limit_thresholds(rows)
     miss, miss_spread = margins.miss(M)
     final = max(each.shape.extent[: problem.frame.nx].max() for each in chain.sets[: chain.terminal])
-    return Guard(
+    plain = PlainGuard(
         interface=io,
         sets=tuple(emitted),
         terminal=chain.terminal,
@@ -84,3 +85,4 @@ def make_guard(problem: Problem, table: Table, io: Interface) -> Guard:
         hard_limits=margins.plant.limits.hard,
         governor=make_governor(problem, margins, chain, emitted),
     )
+    return Guard(**vars(plain), shortcuts=make_shortcuts(margins, plain))

@@ -80,7 +80,47 @@ class Governor:
 
 
 @dataclass(frozen=True)
-class Guard:
+class FaceTree:
+    """A polytope's faces as a tree, in which a face that is passed by enough vouches for those below it.
+
+    The size of a point is  least_size + the sum of |whitening z| + any blur.  "Enough" is `reach` times that.
+    """
+
+    whitening: Array
+    least_size: Array  # one value
+    norm: Array  # of each face: its measure is off by at most this times the blur
+    order: Array  # the faces as they are emitted, each before those below it
+    below: Array  # in that order: how many of the next faces lie below each
+    reach: Array  # in that order
+
+
+@dataclass(frozen=True)
+class Envelopes:
+    """All the rows of limit c hold if  middle y  lies between `low` and `high` by  width . |y|  or more."""
+
+    order: Array  # the rows as they are emitted, limit by limit
+    first: Array  # where each limit's rows start in that order, and their end
+    factor: Array  # from each row to its envelope's scale
+    middle: Array
+    width: Array
+    low: Array
+    high: Array
+
+
+@dataclass(frozen=True)
+class Shortcuts:
+    """In set k, every vertex's prediction lies within the blur  least_blur[k] + blur[k] . |y|  of the mean plant's."""
+
+    mean: Array
+    mean_bias: Array
+    blur: Array
+    least_blur: Array
+    trees: tuple[FaceTree | None, ...]  # None for an ellipsoid
+    limits: Envelopes
+
+
+@dataclass(frozen=True)
+class PlainGuard:
     """But for the exact sets, every number here is one that the emitted code holds exactly.
 
     The terminal sets come first, then the other hard ones, and then the soft ones. The guard prefers an earlier set.
@@ -113,3 +153,10 @@ class Guard:
         """The sets, each cut down to where a first sample is certified."""
         entered = ((each.exact, each.exact.shape.within(each.enter)) for each in self.sets)
         return Table(tuple(InvariantSet(shape, exact.F, exact.core, exact.soft) for exact, shape in entered))
+
+
+@dataclass(frozen=True)
+class Guard(PlainGuard):
+    """With the means to skip most of its comparisons."""
+
+    shortcuts: Shortcuts

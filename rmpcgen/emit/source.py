@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from rmpcgen.certificate.record import BISECTIONS
+import numpy as np
+
+from rmpcgen.certificate.record import BISECTIONS, Guard
 from rmpcgen.emit.layers import core_layers
 from rmpcgen.emit.moving import is_narrowed, moving_tables
 from rmpcgen.emit.observer import observer_macs, observer_tables
@@ -25,6 +27,12 @@ def tables(code: Code) -> list[CTable]:
         *proposer_tables(code.network, code.problem, code.guard.interface),
         *core_layers(code.network, code.integer, code.kernel)[1],
     ]
+
+
+def _spans(guard: Guard) -> list[tuple[int, int]]:
+    """For each entry of the next z: the first entry of y that any plant takes it from, and how many from there on."""
+    used = [np.flatnonzero(row) for row in guard.M.any(0) | (guard.shortcuts.mean != 0)]
+    return [(int(each[0]), int(np.ptp(each)) + 1) if len(each) else (0, 1) for each in used]
 
 
 def context(code: Code) -> dict[str, Any]:
@@ -68,6 +76,8 @@ def c_files(code: Code, cuda: bool = False) -> dict[str, bytes]:
         "ellipsoids": "ellipsoid" in kinds,
         "polytopes": "polytope" in kinds,
         "limits_tested": bool(len(code.guard.limit_rows)),
+        "hard_limits": code.guard.shortcuts.limits.first.tolist().index(code.guard.hard_limits),
+        "spans": _spans(code.guard),
         "bisections": BISECTIONS,
         "tiny": TINY,
     }

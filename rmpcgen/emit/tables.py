@@ -100,20 +100,21 @@ def _of_kind(guard: Guard, kind: str, values: Sequence[Array]) -> list[Array]:
     return [value for value, each in zip(values, guard.sets, strict=True) if each.exact.shape.kind == kind]
 
 
+def _as_emitted(guard: Guard, values: Sequence[Array]) -> list[Array]:
+    """From values for each set's measures. A polytope's faces are emitted in the order of its tree."""
+    return [each[tree.order] if tree else each for each, tree in zip(values, guard.shortcuts.trees, strict=True)]
+
+
 def _set_tables(make: Maker, guard: Guard, per_unit: Array) -> list[CTable]:
-    sets, n, rows_at, used = guard.sets, guard.interface.nz, [], {"ellipsoid": 0, "polytope": 0}
-    for each in sets:
-        rows_at.append(used[each.exact.shape.kind])
-        used[each.exact.shape.kind] += len(each.enter)
-    rows, first = [each.rows for each in sets], np.cumsum([0, *(len(each.enter) for each in sets)])
+    sets, kinds = guard.sets, [each.exact.shape.kind for each in guard.sets]
+    rows, first = _as_emitted(guard, [each.rows for each in sets]), np.cumsum([0, *(len(each.enter) for each in sets)])
+    place, triangle = np.array([kinds[:k].count(kind) for k, kind in enumerate(kinds)]), _triangle(guard)
     tables = [
-        integers("FIRST", "int16_t", first, 16, "Where each set's thresholds start, and its rows in L or FACE."),
-        integers("ROWS_AT", "int16_t", np.array(rows_at), 16),
+        integers("FIRST", "int16_t", first, 16, "Where each set's thresholds start."),
+        integers("PLACE", "int16_t", place, 16, "How many sets of its kind come before each."),
     ]
     if L := _of_kind(guard, "ellipsoid", rows):
-        tables.append(
-            make.factors("L", np.array(L), "The upper triangle of each ellipsoid's L.", np.tri(n, dtype=bool).T)
-        )
+        tables.append(make.factors("L", np.array(L), "The upper triangle of each ellipsoid's L.", triangle))
     if faces := _of_kind(guard, "polytope", rows):
         tables.append(make.factors("FACE", np.vstack(faces) * per_unit[: faces[0].shape[1]], "The polytopes' faces."))
     thresholds = {
@@ -123,10 +124,14 @@ def _set_tables(make: Maker, guard: Guard, per_unit: Array) -> list[CTable]:
     }
     return [
         *tables,
-        *(make.signal(name, np.concatenate(values), note) for name, (values, note) in thresholds.items()),
+        *(make.signal(name, np.concatenate(_as_emitted(guard, each)), note) for name, (each, note) in thresholds.items()),
         make.factors("SPREAD", np.array([each.spread for each in sets]) * per_unit),
         make.factors("GAIN", np.array([each.F for each in sets]), "The clipped move F z keeps the state in its set."),
     ]
+
+
+def _triangle(guard: Guard) -> Array:
+    return np.tri(guard.interface.nz, dtype=bool).T
 
 
 def _plant_tables(make: Maker, guard: Guard, per_unit: Array) -> list[CTable]:
@@ -138,30 +143,59 @@ def _plant_tables(make: Maker, guard: Guard, per_unit: Array) -> list[CTable]:
     ]
     if guard.bias.any():
         tables.append(make.signal("BIAS", guard.bias, "What each vertex adds to that."))
-    if len(guard.limit_rows):
+    if len(order := guard.shortcuts.limits.order):
+        note = "The limits on y, hard ones first, with tightened bounds."
         tables += [
-            make.factors(
-                "LIMIT", guard.limit_rows * per_unit, "The limits on y, hard ones first, with tightened bounds."
-            ),
-            make.signal("LIMIT_LOW", guard.limit_low),
-            make.signal("LIMIT_HIGH", guard.limit_high),
+            make.factors("LIMIT", guard.limit_rows[order] * per_unit, note),
+            make.signal("LIMIT_LOW", guard.limit_low[order]),
+            make.signal("LIMIT_HIGH", guard.limit_high[order]),
             make.factors("LIMIT_SPREAD", guard.limit_spread * per_unit),
         ]
     return tables
 
 
+def _shortcut_tables(make: Maker, guard: Guard, per_unit: Array) -> list[CTable]:
+    cuts, limits = guard.shortcuts, guard.shortcuts.limits
+    tables = [
+        make.factors("MEAN", cuts.mean * per_unit, "Shortcuts. From y to the next z, for the mean of the vertices."),
+        *[make.signal("MEAN_BIAS", cuts.mean_bias)] * bool(guard.bias.any()),
+        make.factors("BLUR", cuts.blur * per_unit, "In each set, the vertices lie within BLUR . |y| + LEAST_BLUR of it."),
+        make.signal("LEAST_BLUR", cuts.least_blur),
+    ]
+    if len(limits.order):
+        tables += [
+            integers("ROWS_AT", "int16_t", limits.first, 16, "Where each limit's rows start in LIMIT."),
+            make.factors("ENVELOPE_MIDDLE", limits.middle * per_unit, "Their middle, and how far they lie from it."),
+            make.factors("ENVELOPE_WIDTH", limits.width * per_unit),
+            make.signal("ENVELOPE_LOW", limits.low),
+            make.signal("ENVELOPE_HIGH", limits.high),
+        ]
+    if trees := [each for each in cuts.trees if each]:
+        whitening, note = np.array([each.whitening for each in trees]), "From z to a point's size in each polytope."
+        below = np.concatenate([each.below for each in trees])
+        tables += [
+            make.factors("WHITENING", whitening, note, _triangle(guard)),
+            make.signal("LEAST_SIZE", np.concatenate([each.least_size for each in trees])),
+            make.factors("NORM", np.concatenate([each.norm[each.order] for each in trees])[:, None], "For each face."),
+            make.factors("REACH", np.concatenate([each.reach for each in trees])[:, None]),
+            integers("BELOW", "int16_t", below, 16),
+        ]
+    return tables
+
+
 def _governor_tables(make: Maker, guard: Guard, governor: Governor) -> list[CTable]:
+    room = np.concatenate(_as_emitted(guard, governor.room))
     tables = [
         make.signal("R_LOW", governor.r_low, "The range of the wanted setpoint."),
         make.signal("R_HIGH", governor.r_high),
         make.signal("STEP", governor.step, "From near rest, v may always move this far."),
-        make.signal("ROOM", np.concatenate(governor.room), "It moves farther only while the sample stays under these."),
+        make.signal("ROOM", room, "It moves farther only while the sample stays under these."),
     ]
     if nearest := _of_kind(guard, "ellipsoid", governor.slide):
         tables.append(
             make.factors("NEAREST", np.vstack(nearest), "From z to the change of v that centres an ellipsoid.")
         )
-    if slides := _of_kind(guard, "polytope", governor.slide):
+    if slides := _of_kind(guard, "polytope", _as_emitted(guard, governor.slide)):
         tables.append(make.factors("SLIDE", np.vstack(slides), "The change of v for one unit of each face's measure."))
     return tables
 
@@ -219,6 +253,7 @@ def guard_tables(guard: Guard, problem: Problem) -> list[CTable]:
         *_interface_tables(make, problem, io),
         *_set_tables(make, guard, per_unit),
         *_plant_tables(make, guard, per_unit),
+        *_shortcut_tables(make, guard, per_unit),
     ]
     if guard.governor:
         tables += _governor_tables(make, guard, guard.governor)

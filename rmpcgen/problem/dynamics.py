@@ -32,6 +32,8 @@ class Bounded:
     low: Array
     high: Array
     hard: int
+    limit: Array  # for each row, a number that the other rows of its limit share
+    scale: Array  # what each row was divided by
 
 
 @dataclass(frozen=True)
@@ -126,13 +128,15 @@ def _limits(problem: Problem, restating: _Restating) -> Bounded:
         parts.append(restating.bounded(states, between.limit, between.AB, between.D, between.remainder, between.noise))
     columns = [np.concatenate(each) for each in zip(*parts, strict=True)]
     # Vertices that agree in a limit need only one row for it. Their order is kept, which no rounding can change.
+    owners = [-1 - soft, *[at_samples] * len(problem.AB), *([between.limit] if between else [])]
     first = np.sort(np.unique(np.column_stack(columns), axis=0, return_index=True)[1])
     order = first[np.argsort(columns[-1][first], kind="stable")]
     rows, D, remainder, noise, low, high, is_soft = (each[order] for each in columns)
     size = np.maximum(np.abs(rows).sum(1), 1e-6)
     remainder = remainder + _DOUBLES * size[:, None]
     rows, D, remainder = (each / size[:, None] for each in (rows, D, remainder))
-    return Bounded(rows, D, remainder, noise / size, low / size, high / size, int((~is_soft).sum()))
+    hard, limit = int((~is_soft).sum()), np.concatenate(owners)[order]
+    return Bounded(rows, D, remainder, noise / size, low / size, high / size, hard, limit, size)
 
 
 def dynamics_of(problem: Problem) -> Dynamics:

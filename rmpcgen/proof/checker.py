@@ -12,6 +12,7 @@ from rmpcgen.problem.interface import Moving, make_interface
 from rmpcgen.problem.record import EXTENT
 from rmpcgen.problem.setpoints import setpoint_scale
 from rmpcgen.proof.conditions import FLOAT_ROUNDING, Conditions
+from rmpcgen.proof.shortcuts import shortcut_findings
 from rmpcgen.proof.support import Body
 
 Finding = tuple[str, bool]
@@ -229,6 +230,7 @@ def _findings(problem: Problem, guard: Guard) -> Iterator[Finding]:
             leads_on and check.hands_over(core, bodies[j], sets[j], step),
         )
         yield f"(e) the margin on a move into set {k} covers every error", check.next_holds(body, each)
+    yield from shortcut_findings(guard, check)
 
 
 def violations(problem: Problem, guard: Guard) -> list[str]:
