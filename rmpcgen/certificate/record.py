@@ -9,7 +9,7 @@ from rmpcgen.problem import Problem
 from rmpcgen.problem.interface import Interface
 from rmpcgen.records import Array
 
-BISECTIONS = 7  # by which a refused move is corrected: to within 1% of its distance from the fallback's
+BISECTIONS = 6  # by which a refused move is corrected: to within 1/64 of its distance from the fallback's
 
 
 @dataclass(frozen=True)

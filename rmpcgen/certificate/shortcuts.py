@@ -61,7 +61,9 @@ def _reaches(margins: Margins, each: EmittedSet, tree: FaceTree, thresholds: lis
     for factor in factors(each, box, faces[:, None], faces[None]):
         on_z = np.abs(factor[..., None] * turned - turned[:, None]).max(2) + error * largest * np.abs(H).sum(1)[:, None]
         at_rest = (room[:, None] - factor[..., None] * room).max(2) + (error * on_v + 4 * unit)[:, None]
-        blurred = factor * tree.norm - (1 - error) * tree.norm[:, None]
+        blurred = np.maximum(
+            factor * tree.norm - (1 - error) * tree.norm[:, None], (factor - 1 + error) * tree.norm.min()
+        )
         least = np.minimum(least, np.maximum(np.maximum(on_z, blurred), at_rest / (tree.least_size - n * unit)))
     return np.asarray(least * (_PAD + 4 * error * largest * np.abs(tree.whitening).sum()))
 

@@ -104,6 +104,7 @@ class _Shortcuts:
             missed = abs(apart[:, :n] - weights @ W).sum() + self.error * abs(own[:, :n]).sum()
             needs = [abs(weights).max(1) + largest * missed - reach]
             needs += [exact(tree.norm[children]) * factor - (1 - self.error) * exact(tree.norm[parents]) - reach]
+            needs += [(exact(factor) - 1 + self.error) * tree.norm.min() - reach]
             on_v = self._over_setpoints(apart[:, n:]) + self.error * (abs(own[:, n:]) @ np.abs(self.setpoints).max(0))
             for limit in map(exact, (each.enter, each.keep, each.next)):
                 at_rest = on_v + limit[parents] - limit[children] * factor + self.error * abs(limit[parents])
