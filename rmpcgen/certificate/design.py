@@ -33,6 +33,7 @@ _WIDE_FINAL_SET, _MOST_LINKS = 0.1, 8  # a scaled final set that calls for refin
 _MOST_POLYTOPES = 3  # of each tier
 _WORK = 1e9, 6e10  # for the first gains, and for each whole region that is left to gain: about 2 s and 120 s
 _AT_REST = 4  # a multiply-add in every step costs as much as so many constants
+_SET_PRICE = 0.001  # of what is certified: the most that is given up for fewer ellipsoids
 _OFFSET_PRICE = 1.0  # for a final set that keeps the state from some rest with no offset
 _FINAL_SET_PRICE = 0.02  # of what is certified, for a final set smaller by a factor of e or by a tenth of the region
 
@@ -182,6 +183,17 @@ class _Selection:
                 sets, loss = others, without
         return sets
 
+    def thinned(self, sets: list[InvariantSet]) -> list[InvariantSet]:
+        """Leave out each ellipsoid that only gives the fallback a better gain. Every step would pay for testing it."""
+        loss, smallest = self._loss(sets), min(sets, key=preference)
+        for each in sorted(sets, key=preference):
+            others = [one for one in sets if one is not each]
+            if each is smallest or isinstance(each.shape, Polytope):
+                continue
+            if (without := self._loss(others)) < loss + _SET_PRICE:
+                sets, loss = others, min(loss, without)
+        return sets
+
 
 def find_start(teacher: Teacher, z: Array) -> Start | None:
     """A quick search about these feasible states. None where it finds no certificate."""
@@ -228,4 +240,5 @@ def design_tables(
     progress(f"{stage}: polytopes", 1, 1)
     best = selection.refined(best, progress)
     has_more = any(isinstance(each.shape, Polytope) and all(each is not one for one in sets) for each in best)
-    return [Table(tuple(each)) for each in ([best, selection.pruned(sets)] if has_more else [best])]
+    tables = [best, selection.pruned(sets)] if has_more else [best]
+    return [Table(tuple(selection.thinned(each) if travels else each)) for each in tables]
