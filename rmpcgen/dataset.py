@@ -16,7 +16,9 @@ from rmpcgen.teacher.workers import entries
 BENCHMARK_DENSITY = 1e8  # rho_o of Section 3.3
 LEAST_FEASIBLE = 0.01  # of the region
 _COARSEST = 24  # with fewer points along an axis, a grid wastes them; low-discrepancy points take over
+_PROBES = 200  # states by which the feasible share is judged
 _MOST_WASTE = 12  # at most this many states are tried for each feasible one that is wanted
+_SEEDING_WORK, _SEEDING_SAMPLES = 3e6, (200, 2000)  # in the programs' entries, about a second; and the least and most
 
 Labeller = Callable[[Array, str], Labels]
 """Labels states, under a name for the progress display."""
@@ -69,24 +71,29 @@ def _unit_points(name: str, n: int, count: int, taken: list[int], rng: np.random
     return "grid", np.stack(np.meshgrid(*lines), axis=-1).reshape(-1, n), side
 
 
-def make_dataset(problem: Problem, label: Labeller, samples: int | None, seed: int, most: int | None = None) -> Dataset:
-    """`samples` is the number of feasible training states to aim for. `most` caps its default."""
+def _wanted(problem: Problem, share: float, samples: int | None, imitates: bool) -> dict[str, int]:
+    """The feasible states of each set. With no teacher to imitate, they only seed the sets, the network and plots."""
+    if not imitates:
+        affordable = _SEEDING_WORK / entries(problem) * max(share, 1 / _MOST_WASTE)
+        samples = samples or int(np.clip(affordable, *_SEEDING_SAMPLES))
+        return {"training": samples} | dict.fromkeys(["private", "fresh"], min(500, max(50, samples // 4)))
+    samples = samples or default_samples(problem, share)
+    tested = dict.fromkeys(["private", "fresh"], min(5000, samples // 2))
+    return {"training": samples, "validation": samples // 8, "public": samples // 2} | tested
+
+
+def make_dataset(problem: Problem, label: Labeller, samples: int | None, seed: int, imitates: bool = True) -> Dataset:
+    """`samples` is the number of feasible training states to aim for."""
     rng, span = np.random.default_rng([seed, 1]), problem.region_max - problem.region_min
-    share = label(uniform(problem, 200, rng), "Probing the region").solved.mean()
+    probes = uniform(problem, _PROBES, rng)
+    # A rough share will do where the labels only seed, unless it is small.
+    share = 0.0 if imitates else label(probes[: _PROBES // 8], "Probing the region").solved.mean()
+    share = share if share >= 0.5 else label(probes, "Probing the region").solved.mean()
     if share < LEAST_FEASIBLE:
         raise CheckError(f"Only {share:.1%} of the region is feasible, too little to draw a dataset from region.x_max.")
-    samples = samples or min(default_samples(problem, share), most or MAX_SAMPLES)
-    tested = min(5000, samples // 2)
-    counts = {
-        "training": samples,
-        "validation": samples // 8,
-        "public": samples // 2,
-        "private": tested,
-        "fresh": tested,
-    }
     physical = span * problem.frame.scale[: problem.n]
     sets, layouts, taken = {}, [], [0]
-    for name, wanted in counts.items():
+    for name, wanted in _wanted(problem, share, samples, imitates).items():
         count = min(MAX_SAMPLES // 2, round(wanted * min(1 / share, _MOST_WASTE)))
         kind, points, side = _unit_points(name, problem.n, count, taken, rng)
         taken.append(side)

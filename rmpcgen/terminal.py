@@ -1,5 +1,6 @@
 """What the command line shows: progress and errors on stderr, and results on stdout."""
 
+import gc
 import signal
 import textwrap
 from collections.abc import Iterable, Iterator
@@ -42,6 +43,8 @@ def running() -> Iterator["Progress"]:
             typer.echo(f"{stage}...", err=True)
         seen.add(stage)
 
+    # Importing PyTorch and the rest makes a million objects that never die. Seldom collecting saves over a second.
+    gc.set_threshold(100_000)
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with bar if errors.is_terminal else progress.Progress(disable=True, console=console.Console(quiet=True)):

@@ -30,6 +30,7 @@ from rmpcgen.teacher import Labels, Teacher
 
 _WORTHWHILE = 0.002  # of the region: the least that a polytope must add, beyond the price of its constants
 _WIDE_FINAL_SET, _MOST_LINKS = 0.1, 8  # a scaled final set that calls for refining, and the ellipsoids in such a chain
+_FEW_DIMENSIONS = 3  # up to which polytopes are quickly found, and hold nearly all that can be held
 _MOST_POLYTOPES = 3  # of each tier
 _WORK = 1e9, 6e10  # for the first gains, and for each whole region that is left to gain: about 2 s and 120 s
 _AT_REST = 4  # a multiply-add in every step costs as much as so many constants
@@ -231,8 +232,9 @@ def design_tables(
 ) -> list[Table]:
     """The best table, and then any smaller one. With `travels`, the proposer goes its own way to each setpoint."""
     selection, stage = _Selection(teacher.problem, seed, travels), "Choosing the guard's table"
-    sets = design_ellipsoids(start.ellipsoids, selection.margins, feasible, seed, progress) if start.ellipsoids else []
-    sets = selection.sound(sets)
+    margins, first = selection.margins, start.ellipsoids
+    is_brief = travels and margins.d <= _FEW_DIMENSIONS and suits_polytopes(margins, needed=False)
+    sets = selection.sound(design_ellipsoids(first, margins, feasible, seed, is_brief, progress) if first else [])
     if not np.isfinite(selection.final_size(sets)):
         sets = sets + start.sets
     progress(f"{stage}: polytopes", 0, 1)

@@ -128,8 +128,9 @@ def first_ellipsoids(at: Coordinates, margins: Margins, z: Array) -> EllipsoidSt
 
 
 def design_ellipsoids(
-    start: EllipsoidStart, margins: Margins, feasible: Labels, seed: int, progress: Progress = silent
+    start: EllipsoidStart, margins: Margins, feasible: Labels, seed: int, is_brief: bool, progress: Progress = silent
 ) -> list[InvariantSet]:
+    """The search `is_brief` where polytopes will do most of the covering."""
     at, problem, rng = start.at, start.at.problem, np.random.default_rng([seed, 2])
     labels, pool = feasible[rng.permutation(np.flatnonzero(feasible.z.any(1)))[:6000]], start.pool
 
@@ -137,7 +138,7 @@ def design_ellipsoids(
     inner = labels.z[:1500] * np.exp(rng.uniform(-4, 0, (min(1500, len(labels)), 1)))
     z, beta = np.vstack([labels.z, inner]), np.concatenate([labels.beta, np.ones(len(inner))])
     weights = np.where(problem.within_limits(z), 1, 0.1) / len(z)
-    rounds = _ROUNDS if entries(problem) < 20_000 else 2
+    rounds = _ROUNDS if entries(problem) < 20_000 and not is_brief else 2
     most = 16 if problem.n <= 4 else 32
     left: list[float] = []  # before each round, the weight of the states that no ellipsoid holds
     for turn in range(rounds):

@@ -88,16 +88,24 @@ def c_files(code: Code, cuda: bool = False) -> dict[str, bytes]:
 
 
 def guard_macs(code: Code) -> int:
-    """A bound on the multiply-adds that NAME_step spends outside the network. Every loop has a fixed longest count."""
+    """A bound on the multiply-adds that NAME_step spends outside the network, should every shortcut fail."""
     guard, nr = code.guard, code.problem.frame.nr
     (G, n, width), m, K = guard.M.shape, code.problem.m, len(guard.sets)
-    centre, all_sets = (n + m) * (nr + 1), sum(each.exact.shape.words for each in guard.sets)
-    test = centre + (G * n + len(guard.limit_rows) + 1 + K) * width + G * all_sets
+    # A face's words have room for one of REACH and NORM. The other, and the whitening, are at most as many again.
+    all_sets = sum(each.exact.shape.words * (1 + (each.exact.shape.kind == "polytope")) for each in guard.sets)
+    centre, limits = (n + m) * (nr + 1), len(guard.limit_rows) + 3 * len(guard.shortcuts.limits.low)
+    test = centre + ((G + 1) * n + limits + 2 * K) * width + (G + 1) * all_sets
     entries = 2  # the remembered set, and the earlier ones
     if guard.governor:
         entries += 2 * (2 * nr + 1) + guard.governor.halvings.bit_length() + 2  # to recapture, and to approach
     if moving := guard.interface.moving:
         centre, test = 2 * centre, test + centre + m
         entries += -(-(moving.rest.size + moving.clip.size) // (K * centre + all_sets))
-    guarded = entries * (K * centre + all_sets) + (1 + BISECTIONS) * test + 2 * centre + m * n + nr * (n + 1)
-    return int(guarded + observer_macs(code.problem, centre + (G * n + len(guard.limit_rows) + 1) * width))
+    tests = (1 + BISECTIONS) * (1 + bool(nr))  # each may be made about another v too
+    guarded = entries * (K * centre + all_sets) + tests * test + 2 * centre + m * n + nr * (n + 1)
+    return int(guarded + observer_macs(code.problem, centre + (n + limits) * width))
+
+
+def usual_macs(code: Code) -> int:
+    """About what a call under a hostile move takes, with the network. It sets how many calls a check can afford."""
+    return code.network.macs + guard_macs(code) // 24 + 500

@@ -38,8 +38,6 @@ from rmpcgen.verification.safety import check_certificate
 from rmpcgen.verification.tracking import led_states
 from rmpcgen.verification.verdict import insist
 
-_FEW_LABELS = 3000  # enough to choose the ellipsoids by, and for a network to start from
-
 
 def _with(draft: Controller, learned: Learned) -> Controller:
     return replace(draft, **vars(learned))
@@ -73,8 +71,9 @@ def make_controller(
     on_cost = trains_on_cost(spec, problem)
     is_tuned = on_cost or spec.network.hidden == []
     imitates = not is_tuned or bool(stated_goal(spec, problem.m))
-    dataset = make_dataset(trial.labelled, label, spec.training.samples, seed, most=None if imitates else _FEW_LABELS)
-    training, validation, public, private, fresh = (dataset.feasible(name) for name in dataset.sets)
+    dataset = make_dataset(trial.labelled, label, spec.training.samples, seed, imitates)
+    training, private, fresh = map(dataset.feasible, ("training", "private", "fresh"))
+    validation, public = map(dataset.feasible, ("validation", "public")) if imitates else (training, training)
     # The matrices are small. Threads gain nothing on them, and on a busy machine they take five times as long.
     with threadpool_limits(1):
         table, *smaller = design_tables(teacher, training, trial.candidates, seed, is_tuned, progress)

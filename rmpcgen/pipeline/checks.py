@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rmpcgen.emit.source import guard_macs
+from rmpcgen.emit.source import usual_macs
 from rmpcgen.errors import CheckError, InputError
 from rmpcgen.pipeline.assessment import assess
 from rmpcgen.pipeline.delivery import host_for
@@ -70,13 +70,7 @@ def cross_verdicts(host: Native, folder: Path, target: Target) -> list[Verdict]:
     elif target.runs == "native":
         verdicts = check_machine(host, host, _CALLS)
     else:
-        count = int(
-            np.clip(
-                (1e5 if target.counts == "cycles" else 2e7) // (code.network.macs + guard_macs(code) // 8 + 400),
-                48,
-                1200,
-            )
-        )
+        count = int(np.clip((1e5 if target.counts == "cycles" else 2e7) // usual_macs(code), 48, 1200))
         verdicts = check_machine(Board(code, folder, target), host, count)
     return [*verdicts, *check_onnx(code, folder / f"{code.name}.onnx")]
 

@@ -81,9 +81,12 @@ def teacher_for(source: Source, progress: Progress = silent) -> Teacher:
 def examine(source: Source, workers: Workers, progress: Progress = silent) -> Trial:
     """Refuse a spec from which no controller can be built, with the changes that would help."""
     require_usable(source.spec.name)
-    return _or_remedies(
-        source, lambda each, problem: run_trial(problem, workers, trains_on_cost(each, problem)), progress
-    )
+
+    def attempt(spec: Spec, problem: Problem) -> Trial:
+        return run_trial(problem, workers, trains_on_cost(spec, problem), progress if spec is own else silent)
+
+    own = source.spec
+    return _or_remedies(source, attempt, progress)
 
 
 def _without(limits: Limits, name: str) -> Limits:

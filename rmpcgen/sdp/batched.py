@@ -1,5 +1,9 @@
 """The fast solver: lay a `Program` out for the interior-point kernel, and run it."""
 
+from concurrent.futures import CancelledError
+from contextvars import ContextVar
+from threading import Event
+
 import numpy as np
 from scipy import sparse
 
@@ -7,6 +11,9 @@ from rmpcgen.records import Array
 from rmpcgen.sdp import interior
 from rmpcgen.sdp.lanes import WIDTH
 from rmpcgen.sdp.program import Block, Candidate, Program
+
+_SLICE = 1e9  # multiply-adds between two looks at Ctrl-C: some tenths of a second
+STOP: ContextVar[Event | None] = ContextVar("stop", default=None)  # for a thread, which gets no signals
 
 
 def _factor(program: Program, block: Block) -> tuple[Array, Array, Array]:
@@ -70,5 +77,9 @@ def solve_batched(program: Program, tolerance: float = 1e-10) -> Candidate:
     p, widest = len(s.c), max(3, s.sizes.max(), np.diff(s.block_atoms).max())
     y, X = np.empty((len(C), p)), np.empty_like(C)
     space = _workspace(12, C.shape[1]), _workspace(6, p), _workspace(p * p), _workspace(4, widest**2)
-    interior.run(s, C, tolerance, *space, y, X)
+    places, iterations = np.zeros(WIDTH + 2, np.int64), int(max(1, _SLICE // (p**3 + (s.sizes**3).sum() * 100)))
+    # Compiled code sees no signal. So it returns now and then, and Python can heed Ctrl-C.
+    while not interior.run(s, C, tolerance, space, places, y, X, iterations):
+        if (stop := STOP.get()) and stop.is_set():
+            raise CancelledError
     return Candidate(y, X)

@@ -31,6 +31,9 @@ MAX_ITERATIONS = 80
 PATIENCE = 3  # iterations without progress after which a nearly solved program is given up
 
 
+Workspace = tuple[Array, Array, Array, Array]
+
+
 class Structure(NamedTuple):
     """What the programs of a batch share.
 
@@ -256,15 +259,22 @@ def _start(s: Structure, lane: int, C: Array, work: Array, vectors: Array, scala
 
 @kernel
 def run(
-    s: Structure, C: Array, tolerance: float, work: Array, vectors: Array, M: Array, scratch: Array, y: Array, X: Array
-) -> None:
-    """Solve the program of each row of C into the same rows of y and X."""
+    s: Structure, C: Array, tolerance: float, space: Workspace, places: Array, y: Array, X: Array, iterations: int
+) -> bool:
+    """Solve the program of each row of C into the same rows of y and X. Returns whether so many iterations did that.
+
+    The next call goes on from there. `places` starts as zeros. It holds each lane's row, the next row that waits, and
+    how many are finished.
+    """
+    work, vectors, M, scratch = space
     scalars = scratch[3]  # tau, kappa, the least error, iterations since then, iterations in all
-    job = np.arange(WIDTH)
-    for lane in range(WIDTH):
-        _start(s, lane, C[lane % len(C)], work, vectors, scalars)
-    waiting, finished = WIDTH, 0
-    while True:
+    job, counts = places[:WIDTH], places[WIDTH:]
+    if not counts[0]:
+        for lane in range(WIDTH):
+            job[lane] = lane
+            _start(s, lane, C[lane % len(C)], work, vectors, scalars)
+        counts[0] = WIDTH
+    for _ in range(iterations):
         _measure(s, work, vectors, row(scalars))
         restarted = False
         for lane in range(WIDTH):
@@ -275,14 +285,15 @@ def run(
                         y[job[lane], i] = vectors[5, i, lane]
                     for k in range(X.shape[1]):
                         X[job[lane], k] = work[11, k, lane]
-                    finished += 1
-                job[lane], waiting, restarted = waiting, waiting + 1, True
+                    counts[1] += 1
+                job[lane], counts[0], restarted = counts[0], counts[0] + 1, True
                 _start(s, lane, C[job[lane] % len(C)], work, vectors, scalars)
             scalars[4, lane] += 1
-        if finished == len(C):
-            return
+        if counts[1] == len(C):
+            return True
         if restarted:  # measuring twice must not count against the lanes that go on
             for lane in range(WIDTH):
                 scalars[3, lane] -= 1
             _measure(s, work, vectors, row(scalars))
         _iterate(s, work, vectors, row(M), scratch, row(scalars))
+    return False

@@ -8,6 +8,8 @@ from rmpcgen.teacher.coordinates import Coordinates
 
 HIDDEN_EXTENT = 1e3
 EXTENT = 1e4  # with integrators, the least beta is approached only as the ellipsoid grows without end
+# A program's time grows with the sixth power of Gamma's rows. So past this many, or n, they are split among several.
+_GAMMA_ROWS = 8
 
 
 class Lmis:
@@ -51,10 +53,14 @@ class Lmis:
         `bounds` has the squared limit of each input row and then of each state row, in units of `at.limit`.
         """
         moves, states = (rows / self.at.limit for rows in self.at.limit_rows)
-        Z, Gamma = variable("Z", len(moves)), variable("Gamma", len(states))
+        Z, size = variable("Z", len(moves)), max(_GAMMA_ROWS, self.at.problem.n)
         blocks = [lmi([self.Q], [self.times(moves), Z])] if len(moves) else []
-        blocks += [lmi([self.Q], [states @ N, Gamma]) for N in self.N if len(states)]
-        squares = [Z.entry(j, j) for j in range(len(moves))] + [Gamma.entry(s, s) for s in range(len(states))]
+        squares = [Z.entry(j, j) for j in range(len(moves))]
+        for first in range(0, len(states), size):
+            rows = states[first : first + size]
+            Gamma = variable(f"Gamma {first}", len(rows))
+            blocks += [lmi([self.Q], [rows @ N, Gamma]) for N in self.N]
+            squares += [Gamma.entry(s, s) for s in range(len(rows))]
         return blocks + [lmi([bound - square]) for bound, square in zip(bounds, squares, strict=True)]
 
 

@@ -7,6 +7,7 @@ from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExec
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from threading import Event
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -14,6 +15,7 @@ from threadpoolctl import threadpool_limits
 from rmpcgen.errors import InputError
 from rmpcgen.problem import Problem
 from rmpcgen.records import Array, Progress, silent
+from rmpcgen.sdp.batched import STOP
 from rmpcgen.spec.schema import MAX_SAMPLES
 from rmpcgen.teacher.cache import cache_path, recall, remember
 from rmpcgen.teacher.cluster import connected, require_ready
@@ -54,8 +56,12 @@ def _executor(workers: Workers, problem: Problem) -> Iterator[tuple[Executor, in
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         each = 1400 * entries(problem) + 6e7
         threads = max(1, min(workers.jobs or cores, int(_MEMORY / each)))
-        with threadpool_limits(1), ThreadPoolExecutor(threads) as pool:
-            yield pool, threads, lambda: None
+        stop = Event()
+        with threadpool_limits(1), ThreadPoolExecutor(threads, initializer=STOP.set, initargs=(stop,)) as pool:
+            try:
+                yield pool, threads, lambda: None
+            finally:
+                stop.set()
         return
     with connected(workers.scheduler) as client:
         yield client.get_executor(pure=False), 1024, partial(require_ready, client)

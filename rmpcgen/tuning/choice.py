@@ -15,13 +15,13 @@ from rmpcgen.training.learn import Learned, repeatable
 from rmpcgen.training.model import plain_encoding
 from rmpcgen.training.recipes import Course
 from rmpcgen.training.search import widest_that_fits
-from rmpcgen.tuning.cost import train_on_cost
+from rmpcgen.tuning.cost import CostTraining
 from rmpcgen.tuning.forms import Form, Plain, Windowed
 from rmpcgen.tuning.guarded import Guarded
 from rmpcgen.tuning.job import Proposer
 from rmpcgen.tuning.linear import best_linear_law
 
-LEAST_GAIN = 0.01  # of the cost, for which a network is worth its cycles
+LEAST_GAIN = 0.01  # of the cost, for which a network, or a wider one, is worth its cycles
 _ROUNDING = 0.004  # of an input's usual range, that integer weights may change a move
 
 
@@ -77,8 +77,12 @@ def tune(
             return alone
         # Widths that the spec gives are kept, whatever they gain.
         to_beat = np.inf if wanted.hidden else guarded.score(rival)
-        network = form.network(train_on_cost(guarded, form, hidden, course.training, effort, to_beat, course.progress))
-        own = _proposer(network, n)
-        if not wanted.hidden and guarded.saving(own, rival) < LEAST_GAIN:
-            return alone
-        return _learned(network, guarded.under_way(own, form.is_lively, 384, 2000)[1], linear)
+        training = CostTraining(guarded, form, effort, course.progress)
+        core = training.train(hidden, course.training, to_beat)
+        if not wanted.hidden:
+            if (saving := guarded.saving(form.proposer(core), rival)) < LEAST_GAIN:
+                return alone
+            # A narrower one must still gain over the linear law.
+            core = training.narrowest(core, hidden, min(LEAST_GAIN, saving / 2))
+        network = form.network(core)
+        return _learned(network, guarded.under_way(_proposer(network, n), form.is_lively, 384, 2000)[1], linear)

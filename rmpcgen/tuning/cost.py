@@ -17,6 +17,9 @@ from rmpcgen.tuning.job import Cases, Runs
 _RUNS, _HORIZON = 192, 48  # in one batch. Half of the runs start where a guarded run passed
 _TAUGHT_STEPS, _ROUNDS, _ROUND_STEPS = 400, 6, 300
 _RATE = 0.004
+_NARROWINGS, _NARROWING_ROUNDS = 3, 2  # narrower networks that are tried, and the rounds that each is trained for
+_TOO_NARROW = 2  # units in a layer
+_HOPELESS = 0.02  # of the cost: a narrower network that misses by more after one round gets no second
 _SETBACK = 0.02  # of the cost: a round that adds more is undone
 # Prices in the logarithm of a run's cost. They are low, since the guard will mend a move that goes a little too far:
 # higher ones make the network keep a distance that costs more than the guard's correction.
@@ -74,33 +77,57 @@ def _taught(guarded: Guarded, form: Form, start: Core, labels: Labels, steps: in
     return preconditioned_descent(start, error, steps, 0.005, "", silent)
 
 
-def train_on_cost(
-    guarded: Guarded, form: Form, hidden: list[int], labels: Labels, effort: float, rival: float, progress: Progress
-) -> Core:
-    """It stops halfway unless it has by then a lower score than the `rival`'s."""
-    loss, start = _Loss(guarded, form), form.start(hidden)
+class CostTraining:
+    def __init__(self, guarded: Guarded, form: Form, effort: float, progress: Progress) -> None:
+        self.guarded, self.form, self.effort, self.progress = guarded, form, effort, progress
+        self.loss, self.least_calm = _Loss(guarded, form), 0
 
-    def calm(core: Core) -> int:
-        linear = form.network(core).linear
-        return guarded.calm_vertices(linear.gain) if linear else 0
+    def _calm(self, core: Core) -> int:
+        linear = self.form.network(core).linear
+        return self.guarded.calm_vertices(linear.gain) if linear else 0
 
-    def score(core: Core) -> float:
-        return guarded.score(form.proposer(core)) if calm(core) >= calm(start) else np.inf
+    def _score(self, core: Core) -> float:
+        return self.guarded.score(self.form.proposer(core)) if self._calm(core) >= self.least_calm else np.inf
 
-    # The teacher is cautious. Where it does worse than no layers at all, only its hidden units are kept.
-    taught = _taught(guarded, form, start, labels, max(1, round(_TAUGHT_STEPS * effort)))
-    starts = [taught, [*taught[: len(hidden)], *start[len(hidden) :]]]
-    least, core = min(((score(each), each) for each in starts), key=lambda pair: pair[0])
-    best, rate = core, _RATE
-    for turn in range(rounds := int(np.clip(_ROUNDS * effort, 2, _ROUNDS))):
-        progress("Training on closed-loop cost", turn, rounds)
-        if 2 * turn >= rounds and least >= rival:
-            break
-        loss.later = guarded.under_way(form.proposer(core), form.is_lively, 384, 8192)[0]
-        steps = max(1, round(_ROUND_STEPS * _ROUNDS * effort / rounds))
-        core = preconditioned_descent(core, loss, steps, rate, "", silent)
-        if (found := score(core)) < least:
-            best, least, rate = core, found, 0.8 * rate
-        else:
-            core, rate = (best, rate / 2) if found > least + _SETBACK else (core, 0.6 * rate)
-    return best
+    def _descend(self, core: Core, most_rounds: int, rival: float, stage: str) -> Core:
+        """The best core on the way. It stops halfway unless it has by then a lower score than the `rival`'s."""
+        best, least, rate = core, self._score(core), _RATE
+        for turn in range(rounds := int(np.clip(most_rounds * self.effort, 2, most_rounds))):
+            self.progress(stage, turn, rounds)
+            if 2 * turn >= rounds and least >= rival:
+                break
+            self.loss.later = self.guarded.under_way(self.form.proposer(core), self.form.is_lively, 384, 8192)[0]
+            steps = max(1, round(_ROUND_STEPS * most_rounds * self.effort / rounds))
+            core = preconditioned_descent(core, self.loss, steps, rate, "", silent)
+            if (found := self._score(core)) < least:
+                best, least, rate = core, found, 0.8 * rate
+            else:
+                core, rate = (best, rate / 2) if found > least + _SETBACK else (core, 0.6 * rate)
+        return best
+
+    def train(self, hidden: list[int], labels: Labels, rival: float) -> Core:
+        start = self.form.start(hidden)
+        self.least_calm = self._calm(start)
+        # The teacher is cautious. Where it does worse than no layers at all, only its hidden units are kept.
+        taught = _taught(self.guarded, self.form, start, labels, max(1, round(_TAUGHT_STEPS * self.effort)))
+        core = min(taught, [*taught[: len(hidden)], *start[len(hidden) :]], key=self._score)
+        return self._descend(core, _ROUNDS, rival, "Training on closed-loop cost")
+
+    def narrowest(self, core: Core, hidden: list[int], allowed: float) -> Core:
+        """Bisect on the logarithm of the width, for the narrowest whose cost and score stay within `allowed`.
+
+        Each trial drops units from the narrowest network that passed, and trains on from there.
+        """
+        guarded, form, best = self.guarded, self.form, self.form.proposer(core)
+        met, most = guarded.under_way(best, form.is_lively, 384, 4000)[1], self._score(core) + allowed
+        too_narrow, enough = _TOO_NARROW, max(hidden)
+        for _ in range(_NARROWINGS):
+            if not too_narrow < (width := round((too_narrow * enough) ** 0.5)) < enough:
+                break
+            trial = form.pruned(core, [min(width, each) for each in hidden], met)
+            trial = self._descend(trial, _NARROWING_ROUNDS, most + _HOPELESS, f"Trying {width} units in a layer")
+            if self._score(trial) <= most and guarded.saving(best, form.proposer(trial)) <= allowed:
+                core, enough = trial, width
+            else:
+                too_narrow = width
+        return core

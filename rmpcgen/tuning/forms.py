@@ -16,6 +16,7 @@ from rmpcgen.records import Array
 from rmpcgen.teacher.coordinates import riccati_coordinates
 from rmpcgen.training.linear import linear_law
 from rmpcgen.training.model import Batch, Core, Encoding, predict, random_core
+from rmpcgen.training.pruning import prune
 from rmpcgen.tuning.guarded import Guarded
 from rmpcgen.tuning.job import Proposer
 from rmpcgen.tuning.linear import clipped, first_gain
@@ -32,6 +33,7 @@ class Form(Protocol):
     def proposer(self, core: Core) -> Proposer: ...
     def network(self, core: Core) -> Network: ...
     def is_lively(self, given: Tensor) -> Tensor: ...
+    def pruned(self, core: Core, hidden: list[int], given: Tensor) -> Core: ...
 
 
 class Plain:
@@ -54,6 +56,10 @@ class Plain:
 
     def is_lively(self, given: Tensor) -> Tensor:
         return given[:, : self.n].abs().amax(1) > 1e-3
+
+    def pruned(self, core: Core, hidden: list[int], given: Tensor) -> Core:
+        features, basis = self.encoding.inputs(given[:, : self.n])
+        return prune(core, Batch(features, basis, basis), hidden)
 
 
 def _features(problem: Problem, K: Array, bound: Array, aim_rest: Array, given: Array) -> Array:
@@ -123,3 +129,7 @@ class Windowed:
     def is_lively(self, given: Tensor) -> Tensor:
         """A little inside the linear law's zone too, so that the two laws meet well."""
         return apply_window(self.window, 1.25 * given @ self.features)[1][:, 0] > 0
+
+    def pruned(self, core: Core, hidden: list[int], given: Tensor) -> Core:
+        features, basis = apply_window(self.window, given @ self.features)
+        return [*prune(core[:-1], Batch(features, basis, basis), hidden), core[-1]]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rmpcgen.emit.source import guard_macs
+from rmpcgen.emit.source import usual_macs
 from rmpcgen.errors import CheckError
 from rmpcgen.records import Array
 from rmpcgen.runner.calls import Machine, Op, make_calls
@@ -66,7 +66,7 @@ def measure_footprint(host: Machine, folder: Path, target: Target, budget: Budge
     found = Footprint(target.name, memory.flash, memory.ram, memory.stack, target.unit)
     # The multiply-adds to spend on counting. Single-stepping on the host is a thousand times slower than QEMU.
     work = (1e4 if must_count else 3e3) if native else 5e4 if target.counts == "cycles" else 4e5 if target.core else 2e6
-    count = int(np.clip(work // (code.network.macs + guard_macs(code) // 8 + 500), 2, _MOST_CALLS))
+    count = int(np.clip(work // usual_macs(code), 2, _MOST_CALLS))
     calls = _timed_calls(host, count)
     if target.core:
         instructions, counted = model_calls(code, folder, target, calls)

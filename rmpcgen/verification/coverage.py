@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rmpcgen.emit.source import guard_macs
+from rmpcgen.emit.source import usual_macs
 from rmpcgen.records import Array
 from rmpcgen.runner.instrument import Test
 from rmpcgen.runner.probed import Probed
@@ -64,7 +64,7 @@ def _candidates(guard: Probed, calls: Array, outcome: int, most: int) -> tuple[A
 
 def cover(code: Code, compiler: str) -> Coverage:
     guard, rng = Probed(code, compiler), np.random.default_rng(0)
-    affordable = _MULTIPLY_ADDS / (WORK * (guard_macs(code) / 4 + 500))
+    affordable = _MULTIPLY_ADDS / (WORK * 2 * usual_macs(guard.code))
     runs, rounds = int(np.clip(affordable, 100, 3000)), int(np.clip(_ROUNDS * affordable / 100, 1, _ROUNDS))
     rules = Rules(guard.code)
     chosen: dict[int, Array] = {}

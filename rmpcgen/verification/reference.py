@@ -1,7 +1,7 @@
 """One call of the controller in doubles, step for step as the C takes it, from the stored constants.
 
 Each value carries a bound on how far the C's rounding may move it. A call in which that could turn any comparison is
-not `clear`: either branch is right there.
+not `clear`: either branch is right there. The C's shortcuts change no answer, so none is taken here.
 """
 
 from typing import Any
@@ -18,6 +18,8 @@ from rmpcgen.store.record import Code
 
 Rough = tuple[Array, Array]
 """Values, and how far each may be off."""
+
+_NO_BLUR = np.zeros(1), np.zeros(1)
 
 
 class Constants:
@@ -85,6 +87,7 @@ class Reference:
         self.v: Array = state.get("v", np.zeros(0))
         self.dv = np.zeros(len(self.v))
         self.errors: dict[str, Array] = {}
+        self.other: Rough | None = None  # the v that was chosen for a refused move
         self.seen, self.seen_error = np.zeros((2, constants.n))
 
     def put(self, field: str, rough: Rough) -> None:
@@ -142,16 +145,19 @@ class Reference:
         self.clear &= not ((way > 0) & (way <= self.dv)).any()
         return not way.any()
 
-    def _slide(self, k: int, j: int, points: Rough, kind: str) -> None:
+    def _slide(self, k: int, j: int, points: Rough, kind: str, blur: Rough = _NO_BLUR) -> None:
         assert self.guard.governor
         (values, errors), slide, low, high = points, self.guard.governor.slide[k], self.io.v_low[j], self.io.v_high[j]
         if isinstance(self.guard.sets[k].exact.shape, Ellipsoid):
             change, error = self.c.product(slide[j], values[0, : self.c.n], errors[0, : self.c.n])
         else:
             measures, slack = self.c.product(self.c.rows[k], values.T, errors.T)
-            thresholds = getattr(self.guard.sets[k], kind)[:, None]
-            changes = self.c.saturated((thresholds - measures) * slide[:, [j]])
-            slack = (slack + self.c.relative * np.abs(thresholds)) * np.abs(slide[:, [j]]) + self.c.unit
+            tree = self.guard.shortcuts.trees[k]
+            assert tree
+            thresholds, blurred = getattr(self.guard.sets[k], kind)[:, None], tree.norm[:, None] * blur[0]
+            changes = self.c.saturated(self.c.saturated(thresholds - measures - blurred) * slide[:, [j]])
+            slack += self.c.relative * (np.abs(thresholds) + blurred) + tree.norm[:, None] * blur[1] + self.c.unit
+            slack = slack * np.abs(slide[:, [j]]) + self.c.unit
             least, most = (
                 np.array(
                     [
@@ -298,11 +304,14 @@ class Reference:
             move.clip(*moving.room) if moving and len(moving.norm) and self.state["sure"] else move, slack
         )
 
-    def predict(self, u: Rough) -> tuple[Rough, Rough]:
+    def predict(self, u: Rough, of_mean: bool = False) -> tuple[Rough, Rough]:
+        """y, and where each vertex takes it, or else their mean."""
+        cuts = self.guard.shortcuts
+        M, bias = (cuts.mean[None] * self.c.per_unit, cuts.mean_bias) if of_mean else (self.c.M, self.guard.bias)
         (s, ds), (move, error) = self.point(), self._centred(*u, slice(self.c.n, None))
         y, dy = np.concatenate([s[0], move]), np.concatenate([ds[0], error])
-        z, dz = self.c.product(self.c.M, y, dy)
-        z, dz = z + self.guard.bias, dz + self.c.relative * np.abs(self.guard.bias)
+        z, dz = self.c.product(M, y, dy)
+        z, dz = z + bias, dz + self.c.relative * np.abs(bias)
         if len(self.v):
             z, dz = (np.hstack([each, np.tile(more, (len(z), 1))]) for each, more in ((z, self.v), (dz, self.dv)))
         return (y, dy), (z, dz)
@@ -330,8 +339,11 @@ class Reference:
             return True
         if slides_in is None:
             return False
-        for j in range(len(self.v)):
-            self._slide(slides_in, j, self.predict(u)[1], "next")
+        for j in range(0 if self.other else len(self.v)):
+            (y, mean), cuts = self.predict(u, of_mean=True), self.guard.shortcuts
+            blur, slack = self.c.product(cuts.blur[slides_in] * self.c.per_unit, np.abs(y[0]), y[1])
+            self._slide(slides_in, j, mean, "next", (blur + cuts.least_blur[slides_in], slack))
+        self.v, self.dv = self.other = self.other or (self.v, self.dv)
         if self._lands(*self.predict(u), [slides_in]):
             return True
         self.v, self.dv = start
