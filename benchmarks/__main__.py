@@ -14,7 +14,8 @@ def machine():
     return f"Times are from {len(names)} cores of an {names[0]}{wide}."
 
 
-PARTS = [machine, jobs.jobs, steps.steps, teacher.labels, kernels.cortex_m4f, kernels.cortex_m0, kernels.host, gpu.cuda]
+PARTS = [machine, jobs.jobs, steps.steps, teacher.labels, kernels.cortex_m4f, kernels.sixteen_bits]
+PARTS += [kernels.fixed_point, kernels.host, gpu.cuda]
 PARTS += [regions.regions, builds.paper, builds.defaults, picture.picture, builds.cost, builds.commands]
 
 parts, page = {part.__name__: part for part in PARTS}, ROOT / "docs" / "benchmarks.md"

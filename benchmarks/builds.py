@@ -62,7 +62,7 @@ def paper():
 def defaults():
     rows = []
     for name in (*PLANTS, "quadrotor"):
-        folder, seconds, report = build(name, example(name))
+        folder, seconds, report = built(name, example(name))
         chip, own = rmpcgen.export(folder, folder / "m4f", "cortex-m4f").footprint, report["costs"][0]
         within = f"{report['accuracy']['mu']:.1%}" if report["accuracy"] else "on cost"
         shares = within, f"{report['certificate']['region_share']:.1%}", f"{own['overridden']:.1%}"

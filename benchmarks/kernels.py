@@ -1,7 +1,6 @@
 """The emitted network beside its peers, on the same weights and the same inputs."""
 
 import ctypes
-import re
 import tempfile
 import time
 from pathlib import Path
@@ -10,15 +9,16 @@ import numpy as np
 import onnxruntime
 import torch
 
+import rmpcgen
 from benchmarks import peers
-from benchmarks.common import table
+from benchmarks.builds import built
+from benchmarks.common import example, table
+from benchmarks.emulated import PEER_FLAGS, Emulated
 from benchmarks.subjects import subjects
-from rmpcgen.runner.machines import run_program
 from rmpcgen.runner.tools import execute
 from rmpcgen.target import load_target
 
 DRIVER = Path(__file__).with_name("driver.c")
-PEER_FLAGS = ["-O2"], ["-O3"], ["-Ofast"], ["-O3", "-funroll-loops"], ["-Ofast", "-funroll-loops"]
 
 
 def _compile(target, program, folder, flags):
@@ -32,31 +32,26 @@ def _compile(target, program, folder, flags):
 
 
 def _agree(program, found):
-    np.testing.assert_allclose(found, program.outputs, atol=1e-3 * np.abs(program.outputs).max())
+    np.testing.assert_allclose(found, program.outputs, atol=program.tolerance * np.abs(program.outputs).max())
 
 
-def instructions(target_name, program, flags=()):
-    """The mean and the worst over the inputs."""
-    target = load_target(target_name)
-    with tempfile.TemporaryDirectory() as name:
-        link = _compile(target, program, Path(name), flags)
-        libraries = (
-            "-Wl,--start-group",
-            "-lm",
-            "-lc",
-            "-lnosys",
-            "-lgcc",
-            "-Wl,--end-group",
-            "-Wl,--defsym=end=0x20030000",
-        )
-        execute(target, *link, "-DON_BOARD", *target.board, *libraries, "-o", Path(name, "program"))
-        printed = run_program(target, Path(name, "program"))
-    rows = np.array([int(word, 16) for word in re.findall(r"#(\w{8})", printed)], "<u4").reshape(
-        len(program.inputs) + 2, -1
-    )
-    _agree(program, rows[2:, 1:].copy().view("<f4"))
-    counts = (rows[2:, 0] - float(rows[1, 0])) / target.ticks_per_count + 1
-    return counts.mean(), counts.max()
+def cycles(target_name, program, flags=(), count=None):
+    """The mean and the worst over the inputs, or over the first so many."""
+    core, width = Emulated(target_name, [*program.arguments, *flags]), program.outputs.shape[1]
+    done = [core.run("subject", x, np.zeros(width), kind=program.kind) for x in program.inputs[:count]]
+    if count is None:
+        _agree(program, [arrays[1] for _, arrays in done])
+    return np.mean([each for each, _ in done]), max(each for each, _ in done)
+
+
+def at_best_flags(target_name, program):
+    """A peer's time hardly depends on its input, so one input chooses its flags."""
+    return cycles(target_name, program, min(PEER_FLAGS, key=lambda flags: cycles(target_name, program, flags, 1)))
+
+
+def _inputs(subject, most):
+    """Fewer for a large network."""
+    return int(np.clip(2e5 // subject.controller.network.macs, 3, most))
 
 
 def _best_seconds(call):
@@ -82,40 +77,37 @@ def nanoseconds(program, flags):
 def cortex_m4f():
     rows = []
     for subject in subjects():
-        mean, worst = instructions("cortex-m4f", subject.ours("cortex-m4f", 200))
-        programs = [subject.peer(make, 200) for make in (peers.cmsis, peers.emx, peers.eml)]
-        theirs = [min(instructions("cortex-m4f", program, flags) for flags in PEER_FLAGS) for program in programs]
-        best = min(theirs)
-        cells = [f"{value:,.0f}" for value in (mean, *(each[0] for each in theirs))]
-        rows.append(
-            [
-                subject.title,
-                *cells,
-                f"**{best[0] / mean:.2f}x**",
-                f"{worst:,.0f} / {min(each[1] for each in theirs):,.0f}",
-            ]
-        )
-    return table(
-        ["Network", "rmpcgen", "CMSIS-DSP", "emx-onnx-cgen", "emlearn", "Lead", "Longest: ours / theirs"], rows
-    )
+        count = _inputs(subject, 200)
+        mean, worst = cycles("cortex-m4f", subject.ours("cortex-m4f", 5 * count))
+        theirs = [at_best_flags("cortex-m4f", subject.peer(make, 3))[0] for make in (peers.cmsis, peers.emx, peers.eml)]
+        cells = [f"{mean:,.0f} / {worst:,}", *(f"{each:,.0f}" for each in theirs)]
+        rows.append([subject.title, *cells, f"**{theirs[0] / mean:.2f}x**", f"{min(theirs) / mean:.2f}x"])
+    header = ["Network", "rmpcgen: mean / worst", "CMSIS-DSP", "emx-onnx-cgen", "emlearn"]
+    return table([*header, "Lead over CMSIS-DSP", "Over the best"], rows)
 
 
-def cortex_m0():
+def sixteen_bits():
     rows = []
     for subject in subjects():
-        fixed, soft = (instructions("cortex-m0", subject.ours("cortex-m0", 40, each))[0] for each in ("fixed", "float"))
-        peer = instructions("cortex-m0", subject.peer(peers.cmsis, 40), ["-O3"])[0]
-        rows.append(
-            [
-                subject.title,
-                *(f"{each:,.0f}" for each in (fixed, soft, peer)),
-                f"**{soft / fixed:.1f}x**",
-                f"{peer / fixed:.1f}x",
-            ]
-        )
-    return table(
-        ["Network", "Fixed point", "Our soft float", "CMSIS-DSP soft float", "Lead over ours", "Over CMSIS-DSP"], rows
-    )
+        count, cells = _inputs(subject, 100), []
+        for target in ("cortex-m4f", "cortex-m0"):
+            ours = cycles(target, subject.ours(target, 5 * count, "fixed"))[0]
+            theirs = at_best_flags(target, subject.q15_peer(8))[0]
+            cells += [f"{ours:,.0f}", f"{theirs:,.0f}", f"**{theirs / ours:.2f}x**"]
+        rows.append([subject.title, *cells])
+    return table(["Network", "M4F: rmpcgen", "CMSIS-DSP q15", "Lead", "M0: rmpcgen", "CMSIS-DSP q15", "Lead"], rows)
+
+
+def fixed_point():
+    """Whole steps, as the report counts them."""
+    rows = []
+    for name in ("paper_reactor", "antenna", "cart_pole"):
+        folder = built(name, example(name))[0]
+        fixed, soft = (rmpcgen.export(folder, folder / each, "cortex-m0", arithmetic=each) for each in ("fixed", "float"))
+        means = [each.footprint.step.mean for each in (fixed, soft)]
+        cells = [f"{each:,.0f}" for each in means]
+        rows.append([name, fixed.network.hidden, fixed.network.word, *cells, f"**{means[1] / means[0]:.1f}x**"])
+    return table(["Plant", "Hidden", "Words", "Fixed point", "Soft float", "Gain"], rows)
 
 
 def _runtimes(subject):

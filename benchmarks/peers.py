@@ -1,12 +1,8 @@
 """Each peer's C for a list of dense layers, behind one function: void subject(const float *, float *)."""
 
-import io
-import re
 import subprocess
 import sys
-import tarfile
-import urllib.parse
-import urllib.request
+from pathlib import Path
 
 import emlearn
 import numpy as np
@@ -14,9 +10,10 @@ import onnx
 from emlearn.net import c_generate_net_loadable
 from onnx import helper, numpy_helper
 
-from benchmarks.common import WORK
+from benchmarks.common import source_of
 
-CMSIS = "cmsisdsp-1.10.3"
+CMSIS = "cmsisdsp", "1.10.3"  # the Python wrapper, which holds CMSIS-DSP as it was after its release 1.16.2
+Q15_FULL = 30_000  # counts, which leaves a little room under the largest
 np.seterr(all="warn", under="ignore")  # importing emlearn makes them all raise
 
 
@@ -62,19 +59,9 @@ def eml(layers, folder):
     return [folder / "eml.c", f"-I{emlearn.includedir}"]
 
 
-def _cmsis_sources():
-    """From its source distribution on PyPI."""
-    if not (WORK / CMSIS).exists():
-        index = "https://pypi.org/simple/cmsisdsp/"
-        link = re.search(rf'href="([^"]*{CMSIS}\.tar\.gz)', urllib.request.urlopen(index).read().decode())[1]
-        with tarfile.open(fileobj=io.BytesIO(urllib.request.urlopen(urllib.parse.urljoin(index, link)).read())) as tar:
-            tar.extractall(WORK, filter="data")
-    return WORK / CMSIS
-
-
 def cmsis(layers, folder):
     """arm_mat_vec_mult_f32, and then the bias and the ReLU in one loop. All in one unit, so that it can be inlined."""
-    root, tables, body, name = _cmsis_sources(), [], [], "x"
+    tables, body, name = [], [], "x"
     for i, layer in enumerate(layers):
         for key, values in (("w", layer.weight.T), ("b", layer.bias)):
             tables.append(f"static const float {key}{i}[] = {{{','.join(f'{v!s}f' for v in np.ravel(values))}}};")
@@ -85,12 +72,34 @@ def cmsis(layers, folder):
         body += [f"float h{i}[{layer.width}];", f"arm_mat_vec_mult_f32(&m{i}, {name}, h{i});"]
         body.append(f"for (int j = 0; j < {layer.width}; j++) {{ float v = h{i}[j] + b{i}[j]; {out}[j] = {value}; }}")
         name = out
-    start = f'#include "{root}/Source/MatrixFunctions/arm_mat_vec_mult_f32.c"'
-    (folder / "cmsis.c").write_text("\n".join([start, *tables, "void subject(const float *x, float *u) {", *body, "}"]))
-    return [
-        folder / "cmsis.c",
-        f"-I{root}/Include",
-        f"-I{root}/PrivateInclude",
-        "-D__GNUC_PYTHON__",
-        "-DARM_MATH_LOOPUNROLL",
-    ]
+    return _cmsis_unit(folder, "f32", "float", tables, body)
+
+
+def _cmsis_unit(folder, kind, ctype, tables, body):
+    root, path = source_of(*CMSIS), folder / f"cmsis_{kind}.c"
+    start = f'#include "{root}/Source/MatrixFunctions/arm_mat_vec_mult_{kind}.c"'
+    path.write_text("\n".join([start, *tables, f"void subject(const {ctype} *x, {ctype} *u) {{", *body, "}"]))
+    return [path, f"-I{root}/Include", f"-I{root}/PrivateInclude", f"-I{Path(__file__).parent}", "-DARM_MATH_LOOPUNROLL"]
+
+
+def cmsis_q15(layers, folder, inputs):
+    """arm_mat_vec_mult_q15, scaled for these inputs. Returns the counts in one unit of an input and of an output too."""
+    tables, body, name, h = [], [], "x", inputs
+    first = scale = Q15_FULL / np.abs(h).max()
+    for i, layer in enumerate(layers):
+        product = h @ layer.weight
+        h = (product + layer.bias).clip(0 if layer.relu else None)
+        gain = min(1 / np.abs(layer.weight).max() * Q15_FULL / 2**15, Q15_FULL / scale / np.abs(product).max())
+        shift = max(0, int(np.log2(Q15_FULL / (scale * gain * np.abs(h).max()))))
+        weights, biases = np.rint(layer.weight.T * gain * 2**15), np.rint(layer.bias * scale * gain)
+        for ctype, key, values in (("q15_t", "w", weights), ("q31_t", "b", biases)):
+            listed = ",".join(map(str, values.astype(int).ravel()))
+            tables.append(f"static const {ctype} {key}{i}[] __ALIGNED(4) = {{{listed}}};")
+        shape = f"{layer.width}, {len(layer.weight)}"
+        tables.append(f"static const arm_matrix_instance_q15 m{i} = {{{shape}, (q15_t *)w{i}}};")
+        out, value = f"h{i}" if layer.relu else "u", "v > 0 ? v : 0" if layer.relu else "v"
+        body += [f"q15_t h{i}[{layer.width}] __ALIGNED(4);", f"arm_mat_vec_mult_q15(&m{i}, {name}, h{i});"]
+        added = f"q31_t v = (h{i}[j] + b{i}[j]) * {2**shift};"
+        body.append(f"for (int j = 0; j < {layer.width}; j++) {{ {added} {out}[j] = {value}; }}")
+        name, scale = out, scale * gain * 2**shift
+    return _cmsis_unit(folder, "q15", "q15_t", tables, body), first, scale

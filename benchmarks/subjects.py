@@ -3,15 +3,17 @@
 Ours is the whole of NAME_net, with its input checks, scaling and clipping. A peer gets only the dense layers.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
 import torch
 
 import rmpcgen
+from benchmarks import peers
 from benchmarks.common import WORK, example
 from rmpcgen.emit.source import c_files
+from rmpcgen.network.integer import counts, integer_law, quantum
 from rmpcgen.network.pytorch import run
 from rmpcgen.pipeline.delivery import choose_delivery, make_code
 from rmpcgen.store.loading import load
@@ -25,6 +27,8 @@ SPECS = {
     "paper-sized": example(
         "paper_reactor", network={"recipe": "paper", "hidden": PAPER_WIDTHS}, accuracy={}, training={"effort": 0.1}
     ),
+    "antenna, default recipe": example("antenna"),
+    "cart_pole, default recipe": example("cart_pole"),
     "aircraft, default recipe": example("aircraft"),
 }
 
@@ -36,6 +40,8 @@ class Program:
     arguments: list
     inputs: np.ndarray
     outputs: np.ndarray
+    kind: str = "<f4"  # of both
+    tolerance: float = 1e-3  # of the largest output
 
 
 @dataclass(frozen=True)
@@ -56,11 +62,16 @@ class Subject:
         return f"{self.label}: {[len(self.layers[0].weight), *(layer.width for layer in self.layers)]}"
 
     def ours(self, target, count, arithmetic=None):
-        code = make_code(self.controller, choose_delivery(target, arithmetic))
+        """In fixed point it is NAME_net_q, with 16-bit words whatever eta asks for."""
+        yardstick = replace(self.controller.yardstick, allowed=np.full(self.controller.problem.m, np.inf))
+        code = make_code(replace(self.controller, yardstick=yardstick), choose_delivery(target, arithmetic))
         for name, content in c_files(code).items():
             (self.folder / name).write_bytes(content)
         given = code.problem.frame.net_input(self.controller.fresh.z[:count]).astype(np.float32)
-        arguments = [self.folder / f"{code.name}.c", f"-D{code.name}_net=subject"]
+        arguments = [self.folder / f"{code.name}.c", f"-D{code.name}_net{'_q' * code.fixed}=subject"]
+        if code.fixed:
+            whole = counts(given, quantum(io := code.guard.interface)[0])
+            return Program(arguments, whole, integer_law(code.network, code.integer, io, whole), "<i4", 0)
         return Program(arguments, given, expected_net(code, given.astype(float))[0])
 
     def peer(self, make, count):
@@ -69,6 +80,11 @@ class Subject:
         return Program(
             make(self.layers, self.folder), features.float().numpy(), run(tuple(self.layers), features)[0].numpy()
         )
+
+    def q15_peer(self, count):
+        exact = self.peer(lambda *_: [], count)
+        arguments, per_input, per_output = peers.cmsis_q15(self.layers, self.folder, exact.inputs)
+        return Program(arguments, np.rint(exact.inputs * per_input), exact.outputs * per_output, "<i2", 0.1)
 
 
 @cache

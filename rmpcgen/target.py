@@ -25,6 +25,7 @@ class Kernel:
     style: Literal["vector", "register"]
     block: Annotated[int, Field(ge=1, le=64)]
     bursts: bool = False  # fetch several float weights with one ARM load-multiple
+    pairs: bool = False  # add two 16-bit products with one instruction of ARM's DSP extension
 
 
 @with_config(ConfigDict(extra="forbid"))

@@ -14,6 +14,8 @@ from rmpcgen.target import Kernel
 
 _LANES, _WAYS = 8, 4  # the vector kernel needs a multiple of so many outputs, and of so many inputs
 _REGISTERS = 30  # of an ARM FPU's 32, that sums and weights may take
+_WIDEST_PAIRED = 10  # sums, which leave no register for the inputs' address. That pays only where it saves padding
+_INTEGER_SUMS = {16: 8, 32: 4}  # for each word size, that fit in an ARM core's registers
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Layer:
     after_relu: bool
     relu: bool
     vector: bool
+    paired: bool  # the weights of two neighbouring inputs lie side by side
     bursts: tuple[int, ...]  # how many weights each load fetches; empty where the compiler does the loading
     shift: int
     top: int | None
@@ -38,31 +41,38 @@ class Layer:
 
     @property
     def rows(self) -> int:
-        return math.ceil(self.inputs / _WAYS) * _WAYS if self.vector and self.after_relu else self.inputs
+        multiple = _WAYS if self.vector and self.after_relu else 2 if self.paired else 1
+        return math.ceil(self.inputs / multiple) * multiple
 
     def arrange(self, weight: Array, bias: Array) -> tuple[Array, Array]:
         weight = np.pad(weight, ((0, self.rows - self.inputs), (0, self.padded - self.width)))
         blocked = weight.reshape(self.rows, self.blocks, self.block).swapaxes(0, 1)
+        if self.paired:
+            blocked = blocked.reshape(self.blocks, -1, 2, self.block).swapaxes(2, 3).reshape(self.blocks, -1, 2 * self.block)
         return blocked, np.pad(bias, (0, self.padded - self.width))
 
 
-def _plan(index: int, given: Dense | IntegerLayer, last: bool, kernel: Kernel) -> Layer:
+def _plan(index: int, given: Dense | IntegerLayer, last: bool, kernel: Kernel, word: int | None) -> Layer:
     inputs, width = given.weight.shape
     is_float = isinstance(given, Dense)
     vector = kernel.style == "vector" and is_float
     narrow = vector and last and width <= 4
-    multiple, blocks = _LANES if vector and not narrow else 1, width if narrow else math.ceil(width / kernel.block)
+    paired, most = kernel.pairs and word == 16, _INTEGER_SUMS[word] if word and kernel.pairs else kernel.block
+    multiple = _LANES if vector and not narrow else 2 if paired else 1
+    blocks = width if narrow else math.ceil(width / most)
     block = math.ceil(width / blocks / multiple) * multiple
+    if paired and math.ceil(width / _WIDEST_PAIRED) * _WIDEST_PAIRED < blocks * block:
+        blocks, block = math.ceil(width / _WIDEST_PAIRED), _WIDEST_PAIRED
     loads = math.ceil(block / max(2, min(12, _REGISTERS - block))) if kernel.bursts and is_float and block > 1 else 0
     bursts = tuple((block + i) // loads for i in range(loads))
     shift, top = (0, None) if isinstance(given, Dense) else (given.shift, given.top)
-    return Layer(index, inputs, width, block, blocks, index > 0, not last, vector, bursts, shift, top)
+    return Layer(index, inputs, width, block, blocks, index > 0, not last, vector, paired, bursts, shift, top)
 
 
 def core_layers(network: Network, integer: IntegerNetwork | None, kernel: Kernel) -> tuple[list[Layer], list[CTable]]:
     """The ReLU core, and the tables of the whole network."""
     core: Sequence[Dense | IntegerLayer] = integer.layers if integer else network.core
-    layers = [_plan(i, each, i == len(core) - 1, kernel) for i, each in enumerate(core)]
+    layers = [_plan(i, each, i == len(core) - 1, kernel, integer.front.word if integer else None) for i, each in enumerate(core)]
     tables = []
     if integer:
         front = integer.front

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from rmpcgen.certificate.record import BISECTIONS, Guard
+from rmpcgen.certificate.record import BISECTIONS
 from rmpcgen.emit.layers import core_layers
 from rmpcgen.emit.moving import is_narrowed, moving_tables
 from rmpcgen.emit.observer import observer_macs, observer_tables
@@ -16,6 +16,7 @@ from rmpcgen.network.operations import TINY
 from rmpcgen.problem.describe import assumptions, limits_in_words
 from rmpcgen.problem.interface import SIGNAL_BITS
 from rmpcgen.problem.observer import MOST_ERROR
+from rmpcgen.records import Array
 from rmpcgen.store.record import Code
 
 
@@ -29,10 +30,9 @@ def tables(code: Code) -> list[CTable]:
     ]
 
 
-def _spans(guard: Guard) -> list[tuple[int, int]]:
-    """For each entry of the next z: the first entry of y that any plant takes it from, and how many from there on."""
-    used = [np.flatnonzero(row) for row in guard.M.any(0) | (guard.shortcuts.mean != 0)]
-    return [(int(each[0]), int(np.ptp(each)) + 1) if len(each) else (0, 1) for each in used]
+def _spans(rows: Array) -> list[tuple[int, int]]:
+    """For each row: its first entry that is not zero, and how many from there to its last."""
+    return [(int(used[0]), int(np.ptp(used)) + 1) if len(used) else (0, 1) for used in map(np.flatnonzero, rows)]
 
 
 def context(code: Code) -> dict[str, Any]:
@@ -77,7 +77,8 @@ def c_files(code: Code, cuda: bool = False) -> dict[str, bytes]:
         "polytopes": "polytope" in kinds,
         "limits_tested": bool(len(code.guard.limit_rows)),
         "hard_limits": code.guard.shortcuts.limits.first.tolist().index(code.guard.hard_limits),
-        "spans": _spans(code.guard),
+        "spans": _spans(code.guard.M.any(0) | (code.guard.shortcuts.mean != 0)),
+        "feature_spans": _spans(code.network.layers[0].weight.T) if code.network.window else [],
         "bisections": BISECTIONS,
         "tiny": TINY,
     }
