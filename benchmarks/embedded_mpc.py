@@ -39,9 +39,16 @@ class EmbeddedMpc(OnlineMpc):
         length = np.linalg.norm(qp.rows @ inverse, axis=1)[:, None]
         rows, shift = qp.rows @ inverse / length, qp.shift / length
         columns = shift.shape[1] - 1 - plant.m * (not self.remembers)
-        low, high = ((end / length[:, 0] - shift[:, -1]).clip(-DAQP_INFINITY, DAQP_INFINITY) for end in (qp.low, qp.high))
+        low, high = (
+            (end / length[:, 0] - shift[:, -1]).clip(-DAQP_INFINITY, DAQP_INFINITY) for end in (qp.low, qp.high)
+        )
         arrays = qp.model._asdict() | {"loads": np.pad(qp.loads, [(0, 0), (0, 1)]), "sensed": plant.sensed}
-        arrays |= {"triangle": rows[np.triu_indices(self.simple)], "rows": rows[self.simple :], "low": low, "high": high}
+        arrays |= {
+            "triangle": rows[np.triu_indices(self.simple)],
+            "rows": rows[self.simple :],
+            "low": low,
+            "high": high,
+        }
         arrays |= {"shift": shift[:, :columns], "free_move": qp.free[:, [*range(columns), -1]]}
         arrays |= {"first_move": inverse[: plant.m], "u_low": plant.u_limits.low, "u_high": plant.u_limits.high}
         for name, values in (arrays | ({} if qp.gain is None else {"gain": qp.gain})).items():

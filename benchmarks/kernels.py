@@ -103,7 +103,9 @@ def fixed_point():
     rows = []
     for name in ("paper_reactor", "antenna", "cart_pole"):
         folder = built(name, example(name))[0]
-        fixed, soft = (rmpcgen.export(folder, folder / each, "cortex-m0", arithmetic=each) for each in ("fixed", "float"))
+        fixed, soft = (
+            rmpcgen.export(folder, folder / each, "cortex-m0", arithmetic=each) for each in ("fixed", "float")
+        )
         means = [each.footprint.step.mean for each in (fixed, soft)]
         cells = [f"{each:,.0f}" for each in means]
         rows.append([name, fixed.network.hidden, fixed.network.word, *cells, f"**{means[1] / means[0]:.1f}x**"])

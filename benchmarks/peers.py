@@ -79,7 +79,13 @@ def _cmsis_unit(folder, kind, ctype, tables, body):
     root, path = source_of(*CMSIS), folder / f"cmsis_{kind}.c"
     start = f'#include "{root}/Source/MatrixFunctions/arm_mat_vec_mult_{kind}.c"'
     path.write_text("\n".join([start, *tables, f"void subject(const {ctype} *x, {ctype} *u) {{", *body, "}"]))
-    return [path, f"-I{root}/Include", f"-I{root}/PrivateInclude", f"-I{Path(__file__).parent}", "-DARM_MATH_LOOPUNROLL"]
+    return [
+        path,
+        f"-I{root}/Include",
+        f"-I{root}/PrivateInclude",
+        f"-I{Path(__file__).parent}",
+        "-DARM_MATH_LOOPUNROLL",
+    ]
 
 
 def cmsis_q15(layers, folder, inputs):

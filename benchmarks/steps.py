@@ -87,5 +87,12 @@ def _row(name, spec, scenarios=None):
 def steps():
     rows = [_row(name, example(name, network={"objective": "cost"})) for name in REGULATORS]
     rows += [_row(name, read(name), read(f"{name}.runs")) for name in JOBS]
-    header = ["Plant", "Shipped", "rmpcgen: mean / worst", "DAQP: mean / worst", "Lead in the mean", "In the worst step"]
+    header = [
+        "Plant",
+        "Shipped",
+        "rmpcgen: mean / worst",
+        "DAQP: mean / worst",
+        "Lead in the mean",
+        "In the worst step",
+    ]
     return table([*header, "Cost over DAQP's", "Samples that DAQP gave up"], rows)

@@ -10,7 +10,7 @@ from rmpcgen.dataset import uniform
 from rmpcgen.problem.assemble import assemble
 from rmpcgen.sdp import check, compile_reference
 from rmpcgen.spec import load_spec
-from rmpcgen.teacher import label_batch, prepare
+from rmpcgen.teacher import Status, label_batch, prepare
 from rmpcgen.teacher.lmis import limited_program
 from rmpcgen.teacher.workers import entries
 
@@ -42,12 +42,12 @@ def _cpu_seconds(call):
 
 
 def _compare(spec):
-    """Both get uniform draws that are feasible. Ours is timed with its checks and retries, and cvxpy without."""
+    """Both get uniform draws that are not shown to be infeasible. Ours is timed with its checks and retries."""
     problem = assemble(load_spec(spec).spec)
     teacher, size = prepare(problem), entries(problem)
     count = 8 * int(np.clip(1e5 // size, 2, 128))
     drawn = label_batch(teacher, uniform(problem, count, np.random.default_rng(0)))
-    z = np.resize(drawn.z[drawn.solved], (count, problem.n))
+    z = np.resize(drawn.z[drawn.status != Status.INFEASIBLE], (count, problem.n))
     z *= 1 - 1e-3 * np.random.default_rng(1).random(z.shape)  # no two on one ray
     ours, labels = _cpu_seconds(lambda: label_batch(teacher, z))
     w = z[: int(np.clip(4e4 // size, 2, 40))] @ teacher.at.T.T
@@ -58,9 +58,11 @@ def _compare(spec):
     theirs, found = _cpu_seconds(lambda: solve(program.C))
     passed = check(program, found).gap <= 5e-5
     gamma = (found.y * program.c).sum(1) * teacher.at.cost * length**2
-    difference = np.abs(gamma / labels.gamma[: len(w)] - 1)[passed].max(initial=0)
+    difference = np.abs(gamma / labels.gamma[: len(w)] - 1)[passed & labels.solved[: len(w)]].max(initial=0)
     shape = f"{problem.n}, {problem.m}, {len(problem.A)}"
-    return shape, ours / count, theirs / len(w), f"{labels.solved.mean():.0%} / {passed.mean():.0%}", difference
+    shortcut = f"{(labels.solved & ~labels.limited).mean():.0%}"
+    shares = shortcut, f"{labels.solved.mean():.1%} / {passed.mean():.0%}"
+    return shape, ours / count, theirs / len(w), shares, difference
 
 
 def labels():
@@ -78,10 +80,10 @@ def labels():
                 f"{1e3 * ours:.3g}",
                 f"{1e3 * theirs:,.1f}",
                 f"**{leads[-1]:.0f}x**",
-                passed,
+                *passed,
                 f"{difference:.0e}",
             ]
         )
-    rows.append(["Geometric mean", "", "", "", f"**{geometric_mean(leads):.0f}x**", "", ""])
-    header = ["Plant", "States, inputs, vertices", "rmpcgen, ms", "cvxpy, ms", "Lead", "Pass the check: ours / theirs"]
-    return table([*header, "Largest difference in gamma"], rows)
+    rows.append(["Geometric mean", "", "", "", f"**{geometric_mean(leads):.0f}x**", "", "", ""])
+    header = ["Plant", "States, inputs, vertices", "rmpcgen, ms", "cvxpy, ms", "Lead", "No limit binds"]
+    return table([*header, "Pass the check: ours / theirs", "Largest difference in gamma"], rows)

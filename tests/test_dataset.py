@@ -24,3 +24,11 @@ def test_the_sets_are_disjoint_and_have_their_own_densities(name, samples, kind)
 def test_eq_16():
     spec = example("starter", accuracy={"lipschitz": 4, "delta_loc": 0.09, "c_delta_u": 25})
     assert stated_goal(load_spec(spec).spec, 1).eta == pytest.approx([0.015])
+
+
+def test_with_no_teacher_to_imitate_few_states_are_labelled():
+    problem, counts = problem_of(example("cart_pole")), []
+    teacher = prepare(problem)
+    dataset = make_dataset(problem, lambda z, _: counts.append(len(z)) or label_batch(teacher, z), 100, 0, False)
+    assert list(dataset.sets) == ["training", "private", "fresh"]
+    assert sum(counts) < 300

@@ -84,7 +84,9 @@ def _branches(distance: Array, faces: Array, widest: float) -> list[tuple[int, A
     return found
 
 
-def _strays(margins: Margins, guard: PlainGuard, mean: Array, mean_bias: Array, each: EmittedSet) -> tuple[Array, Array]:
+def _strays(
+    margins: Margins, guard: PlainGuard, mean: Array, mean_bias: Array, each: EmittedSet
+) -> tuple[Array, Array]:
     """For each measure, how far a vertex's comparison lies beyond the computed mean's: over |y|, and constant."""
     n, error = margins.n, rounding(margins)
     shape: Shape = each.exact.shape

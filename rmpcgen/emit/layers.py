@@ -48,7 +48,9 @@ class Layer:
         weight = np.pad(weight, ((0, self.rows - self.inputs), (0, self.padded - self.width)))
         blocked = weight.reshape(self.rows, self.blocks, self.block).swapaxes(0, 1)
         if self.paired:
-            blocked = blocked.reshape(self.blocks, -1, 2, self.block).swapaxes(2, 3).reshape(self.blocks, -1, 2 * self.block)
+            blocked = (
+                blocked.reshape(self.blocks, -1, 2, self.block).swapaxes(2, 3).reshape(self.blocks, -1, 2 * self.block)
+            )
         return blocked, np.pad(bias, (0, self.padded - self.width))
 
 
@@ -72,7 +74,10 @@ def _plan(index: int, given: Dense | IntegerLayer, last: bool, kernel: Kernel, w
 def core_layers(network: Network, integer: IntegerNetwork | None, kernel: Kernel) -> tuple[list[Layer], list[CTable]]:
     """The ReLU core, and the tables of the whole network."""
     core: Sequence[Dense | IntegerLayer] = integer.layers if integer else network.core
-    layers = [_plan(i, each, i == len(core) - 1, kernel, integer.front.word if integer else None) for i, each in enumerate(core)]
+    layers = [
+        _plan(i, each, i == len(core) - 1, kernel, integer.front.word if integer else None)
+        for i, each in enumerate(core)
+    ]
     tables = []
     if integer:
         front = integer.front

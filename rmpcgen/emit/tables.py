@@ -124,7 +124,10 @@ def _set_tables(make: Maker, guard: Guard, per_unit: Array) -> list[CTable]:
     }
     return [
         *tables,
-        *(make.signal(name, np.concatenate(_as_emitted(guard, each)), note) for name, (each, note) in thresholds.items()),
+        *(
+            make.signal(name, np.concatenate(_as_emitted(guard, each)), note)
+            for name, (each, note) in thresholds.items()
+        ),
         make.factors("SPREAD", np.array([each.spread for each in sets]) * per_unit),
         make.factors("GAIN", np.array([each.F for each in sets]), "The clipped move F z keeps the state in its set."),
     ]
@@ -159,7 +162,9 @@ def _shortcut_tables(make: Maker, guard: Guard, per_unit: Array) -> list[CTable]
     tables = [
         make.factors("MEAN", cuts.mean * per_unit, "Shortcuts. From y to the next z, for the mean of the vertices."),
         *[make.signal("MEAN_BIAS", cuts.mean_bias)] * bool(guard.bias.any()),
-        make.factors("BLUR", cuts.blur * per_unit, "In each set, the vertices lie within BLUR . |y| + LEAST_BLUR of it."),
+        make.factors(
+            "BLUR", cuts.blur * per_unit, "In each set, the vertices lie within BLUR . |y| + LEAST_BLUR of it."
+        ),
         make.signal("LEAST_BLUR", cuts.least_blur),
     ]
     if len(limits.order):

@@ -24,7 +24,9 @@ def _is_well_formed(guard: Guard, cuts: Shortcuts, check: Conditions) -> bool:
     shapes += [(cuts.least_blur, (len(guard.sets),)), (limits.factor, guard.limit_low.shape)]
     shapes += [(limits.middle, (groups, width)), (limits.width, (groups, width))]
     shapes += [(limits.low, (groups,)), (limits.high, (groups,))]
-    holds = _is_order(limits.order, len(guard.limit_rows)) and _is_order(limits.order[: guard.hard_limits], guard.hard_limits)
+    holds = _is_order(limits.order, len(guard.limit_rows)) and _is_order(
+        limits.order[: guard.hard_limits], guard.hard_limits
+    )
     holds &= limits.first[0] == 0 and limits.first[-1] == len(limits.order) and guard.hard_limits in limits.first
     holds &= (np.diff(limits.first) > 0).all() and (limits.factor > 0).all()
     for tree, each in zip(cuts.trees, guard.sets, strict=True):

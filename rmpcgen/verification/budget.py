@@ -91,7 +91,9 @@ def check_budget(footprint: Footprint, budget: Budget) -> list[Verdict]:
     if step and footprint.unit == "cycles":
         used["cycles"] = step.worst
     elif budget.cycles:
-        verdicts.append(Verdict("Cycles", "not run", f"budget.cycles is stated, but {footprint.target} counts no cycles"))
+        verdicts.append(
+            Verdict("Cycles", "not run", f"budget.cycles is stated, but {footprint.target} counts no cycles")
+        )
     if limits := {key: limit for key in used if (limit := getattr(budget, key))}:
         detail = "; ".join(
             f"budget.{key} is {limit:,}, and {footprint.target} takes {used[key]:,}" for key, limit in limits.items()

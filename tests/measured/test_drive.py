@@ -95,6 +95,14 @@ def test_a_setpoint_that_a_sagging_bus_cannot_hold_is_outside_and_is_regained_wi
     assert current[-100:] == pytest.approx(6, abs=0.1)
 
 
+def test_a_good_reading_does_not_hide_a_wild_one_from_the_step(machine):
+    motor = Motor(machine, 2, speed=500, bus=20, inertia=np.inf)
+    motor.run(3)
+    assert (motor.read([0, 3]) == Answer.OUTSIDE).all()
+    assert (motor.read([0, 3]) == Answer.OUTSIDE).all()
+    assert (motor.step() == Answer.OUTSIDE).all()
+
+
 def test_hostile_moves_nearly_fill_the_circle_and_take_the_current_near_its_limit_and_never_past(machine):
     rng, runs = np.random.default_rng(1), 200
     motor, filled, peak = Motor(machine, runs, *rng.uniform(*RANGES, (runs, 2)).T, inertia=np.inf), 0, 0

@@ -138,3 +138,56 @@ def test_wrong_terms_for_the_setpoints_fail(proof, field, more):
     problem, guard = proof
     io = replace(guard.interface, **{field: getattr(guard.interface, field) + more})
     assert violations(problem, replace(guard, interface=io))
+
+
+def with_shortcuts(guard, part, field, change):
+    """A field of the shortcuts themselves, of their limits, or of every tree."""
+    cuts = guard.shortcuts
+
+    def changed(record):
+        return record and replace(record, **{field: change(getattr(record, field))})
+
+    parts = {"limits": lambda: changed(cuts.limits), "trees": lambda: tuple(map(changed, cuts.trees))}
+    return replace(guard, shortcuts=replace(cuts, **{part: parts[part]()}) if part else changed(cuts))
+
+
+@pytest.mark.parametrize(
+    ("part", "field", "change", "condition"),
+    [
+        ("limits", "width", lambda each: each / 2, "(g)"),
+        ("limits", "high", lambda each: 2 * each, "(g)"),
+        ("limits", "low", lambda each: 2 * each, "(g)"),
+        ("limits", "middle", lambda each: each / 2, "(g)"),
+        ("limits", "order", lambda each: 0 * each, "well formed"),
+        ("", "blur", lambda each: each / 2, "(h)"),
+        ("", "least_blur", lambda each: 0 * each, "(h)"),
+        ("", "mean", lambda each: each / 2, "(h)"),
+        ("trees", "norm", lambda each: each / 2, "(h)"),
+        ("trees", "reach", lambda each: each / 2, "(i)"),
+        ("trees", "whitening", lambda each: each / 2, "(i)"),
+        ("trees", "least_size", lambda each: 0 * each, "(i)"),
+        ("trees", "order", lambda each: np.roll(each, 1), "(i)"),
+        ("trees", "below", lambda each: np.arange(len(each))[::-1], "(i)"),
+        ("trees", "below", lambda each: each + 1, "well formed"),
+        ("trees", "whitening", lambda each: 64 * each, "saturate"),
+    ],
+)
+def test_a_spoiled_shortcut_fails_its_condition(proof, part, field, change, condition):
+    problem, guard = proof
+    assert any(condition in each for each in violations(problem, with_shortcuts(guard, part, field, change)))
+
+
+def test_a_face_vouches_only_for_faces_that_hold_and_spares_most_of_them(proof):
+    problem, guard = proof
+    rng, n = np.random.default_rng(0), problem.n
+    for each, tree in (pair for pair in zip(guard.sets, guard.shortcuts.trees, strict=True) if pair[1]):
+        points = each.exact.shape.farthest(rng.normal(size=(2000, n + 1)))
+        points[:, :n] = (points[:, :n] + np.roll(points[:, :n], 1, 0)) * rng.uniform(0, 0.8, (len(points), 1))
+        slack = (each.keep - points @ each.rows.T)[:, tree.order]
+        size = tree.least_size + np.abs(points[:, :n] @ tree.whitening.T).sum(1)
+        skipped = np.zeros(slack.shape, bool)
+        for face, below in enumerate(tree.below):
+            skipped[:, face + 1 : face + 1 + below] |= (slack[:, face] >= tree.reach[face] * size)[:, None]
+        assert (slack < 0).any()
+        assert (slack[skipped] > 0).all()
+        assert skipped.mean() > 0.5 or len(tree.order) < 20

@@ -6,6 +6,7 @@ from scipy.linalg import solve_discrete_are
 from support import ROOT, example, problem_of
 
 import rmpcgen
+from rmpcgen.dataset import uniform
 from rmpcgen.teacher import label_batch, prepare
 
 REFERENCE = json.loads((ROOT / "tests" / "data" / "labels.json").read_text())["plants"]
@@ -72,3 +73,12 @@ def test_the_soft_law_is_continuous_where_softening_starts():
         steps = np.abs(np.diff(np.log(labels.gamma))) + np.abs(np.diff(labels.u[:, 0]))
         ends, jumps = labels.z[steps.argmax() :][:2], [*jumps, steps.max()]
     assert jumps[1] < jumps[0] / 30
+
+
+def test_many_limit_rows_are_split_and_all_kept():
+    rows = np.random.default_rng(0).normal(size=(48, 2))
+    problem = problem_of(example("antenna", limits={"Psi": rows.tolist(), "psi_max": 2}))
+    labels = label_batch(prepare(problem), uniform(problem, 32, np.random.default_rng(0)))
+    z, u = labels.z[labels.solved], labels.u[labels.solved]
+    used = np.abs(problem.frame.physical_z(problem.successors(z, u).reshape(-1, 2)) @ rows.T).max() / 2
+    assert 0.8 < used <= 1

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import time
 from contextlib import ExitStack
 
 import numpy as np
@@ -72,3 +73,21 @@ def test_a_cluster_without_rmpcgen_is_an_error(job, tmp_path, lacking):
             address = client.scheduler.address
         with pytest.raises(InputError, match=f"Dask {lacking} at .* cannot import rmpcgen"):
             job("remote", Workers(scheduler=address))
+
+
+def test_a_batch_that_is_under_way_stops_when_the_caller_is_interrupted(monkeypatch):
+    teacher, slices = prepare(problem_of(example("antenna"))), []
+
+    def slow(*_):
+        slices.append(time.sleep(0.01))
+        assert len(slices) < 1000
+
+    def interrupt(*_):
+        time.sleep(0.2)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("rmpcgen.sdp.interior.run", slow)
+    monkeypatch.setattr("rmpcgen.teacher.workers.wait", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        label_states(teacher, np.full((1, 2), 0.123), Workers(1))
+    assert 0 < len(slices) < 1000

@@ -85,7 +85,7 @@ def test_a_network_learns_each_side_of_a_lopsided_limit(tmp_path):
         "region": {"x_max": [4, 1]},
         "training": {"samples": 200, "effort": 0.2},
     }
-    assert rmpcgen.train(spec, tmp_path).network.hidden
+    assert 0 < max(rmpcgen.train(spec, tmp_path).network.hidden) < 16  # the width that the search starts from
     toward_the_weak_brake, toward_the_strong = machine_for(tmp_path)[1].net(np.array([[-1.6, 1], [1.6, -1]]))[:, 0]
     assert toward_the_weak_brake < 0
     assert toward_the_strong < 0
