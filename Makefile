@@ -7,7 +7,7 @@ demo: .venv/ready
 	$(BIN)/rmpcgen build examples/paper_reactor.toml --out build/paper_reactor
 
 test: .venv/ready
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
 
 lint: .venv/ready
 	$(BIN)/ruff check .

@@ -89,7 +89,7 @@ def _cmsis_unit(folder, kind, ctype, tables, body):
 
 
 def cmsis_q15(layers, folder, inputs):
-    """arm_mat_vec_mult_q15, scaled for these inputs. Returns the counts in one unit of an input and of an output too."""
+    """arm_mat_vec_mult_q15, scaled for these inputs. Also the counts in a unit of an input, and of an output."""
     tables, body, name, h = [], [], "x", inputs
     first = scale = Q15_FULL / np.abs(h).max()
     for i, layer in enumerate(layers):

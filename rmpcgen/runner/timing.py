@@ -91,7 +91,7 @@ class CortexM4:
         return self._alone(now) + bool(before.result in now.pointers or (is_late and before.result in operands))
 
     def refill(self, branch: Instruction, target: Instruction | None) -> int:
-        """The later the target's address is known, the longer. A wide instruction across two words takes two fetches."""
+        """The later the target's address is known, the longer. An unaligned wide target takes two fetches."""
         is_loaded = branch.is_memory or branch.name in ("tbb", "tbh")
         wait = 3 if is_loaded else 1 if branch.name in ("b", "bl", "cbz", "cbnz") else 2
         return min(3, wait + bool(target and target.size == 4 and target.address % 4))

@@ -118,5 +118,5 @@ def time_notes(footprint: Footprint, budget: Budget) -> list[str]:
     return [
         f"The longest step takes {footprint.sample_share:.0%} of a sample on {footprint.target} at "
         f"{footprint.clock / 1e6:g} MHz. To stay within {SAMPLE_SHARE:.0%} it needs {needed / 1e6:.3g} MHz. State your "
-        "clock in budget.clock, lengthen plant.dt, or state budget.cycles, which may cost accuracy and certified region."
+        "clock in budget.clock, lengthen plant.dt, or state budget.cycles, which may cost accuracy and region."
     ]

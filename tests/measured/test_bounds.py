@@ -150,6 +150,13 @@ def scalar(limits, measured=("b",), **parameters):
     }
 
 
+def uncontrolled_load():
+    """No input reaches the first state, whose rest is 1.2 at b = 2."""
+    spec = scalar({"u_max": 1, "x_max": 1})
+    spec["plant"] |= {"A": [[0.5, 0], [0, 0.5]], "B": [0, 1], "c": ["1.2 * (b - 1.5)", 0]}
+    return spec
+
+
 @pytest.mark.parametrize(
     ("limits", "load", "words"),
     [
@@ -184,6 +191,7 @@ def test_a_limit_that_moves_is_stated_as_it_was_written(limits, load, words):
         (scalar({"u_max": 1, "soft": "u"}), r'limits\.soft has "u"'),
         (scalar({"u_max": "b"}, {"b": {"error": 1.5, "rate": 0}}), "error and the rate .* leave nothing"),
         (scalar({"u_max": 1}, ["load"], load=[-2, 2]), "no u1 inside its limits holds the operating point"),
+        (uncontrolled_load(), r"the equilibrium is on or past .*x_max\[0\]"),
     ],
 )
 def test_each_refusal_names_its_cause(spec, words):
