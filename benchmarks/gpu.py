@@ -10,8 +10,7 @@ import torch
 
 import rmpcgen
 from benchmarks.common import table
-from benchmarks.kernels import torch_core
-from benchmarks.subjects import subjects
+from benchmarks.subjects import subjects, torch_core
 
 STATES = 1 << 20
 

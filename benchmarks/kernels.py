@@ -14,7 +14,7 @@ from benchmarks import peers
 from benchmarks.builds import built
 from benchmarks.common import example, table
 from benchmarks.emulated import PEER_FLAGS, Emulated
-from benchmarks.subjects import subjects
+from benchmarks.subjects import Program, subjects, torch_core
 from rmpcgen.runner.tools import execute
 from rmpcgen.target import load_target
 
@@ -86,13 +86,19 @@ def cortex_m4f():
     return table([*header, "Lead over CMSIS-DSP", "Over the best"], rows)
 
 
+def q15_peer(subject, count):
+    exact = subject.peer(lambda *_: [], count)
+    arguments, per_input, per_output = peers.cmsis_q15(subject.layers, subject.folder, exact.inputs)
+    return Program(arguments, np.rint(exact.inputs * per_input), exact.outputs * per_output, "<i2", 0.1)
+
+
 def sixteen_bits():
     rows = []
     for subject in subjects():
         count, cells = _inputs(subject, 100), []
         for target in ("cortex-m4f", "cortex-m0"):
             ours = cycles(target, subject.ours(target, 5 * count, "fixed"))[0]
-            theirs = at_best_flags(target, subject.q15_peer(8))[0]
+            theirs = at_best_flags(target, q15_peer(subject, 8))[0]
             cells += [f"{ours:,.0f}", f"{theirs:,.0f}", f"**{theirs / ours:.2f}x**"]
         rows.append([subject.title, *cells])
     return table(["Network", "M4F: rmpcgen", "CMSIS-DSP q15", "Lead", "M0: rmpcgen", "CMSIS-DSP q15", "Lead"], rows)
@@ -123,14 +129,6 @@ def _runtimes(subject):
     with torch.inference_mode():
         calls = (lambda: [session.run(None, {"x": row}) for row in x]), (lambda: [model(row) for row in tensors])
         return [1e9 * _best_seconds(call) / len(x) for call in calls]
-
-
-def torch_core(layers):
-    modules = []
-    for layer in layers:
-        modules += [linear := torch.nn.Linear(*layer.weight.shape), *[torch.nn.ReLU()] * layer.relu]
-        linear.weight.data, linear.bias.data = torch.tensor(layer.weight.T.copy()), torch.tensor(layer.bias)
-    return torch.nn.Sequential(*modules)
 
 
 def host():

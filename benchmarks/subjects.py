@@ -10,7 +10,6 @@ import numpy as np
 import torch
 
 import rmpcgen
-from benchmarks import peers
 from benchmarks.common import WORK, example
 from rmpcgen.emit.source import c_files
 from rmpcgen.network.integer import counts, integer_law, quantum
@@ -81,10 +80,13 @@ class Subject:
             make(self.layers, self.folder), features.float().numpy(), run(tuple(self.layers), features)[0].numpy()
         )
 
-    def q15_peer(self, count):
-        exact = self.peer(lambda *_: [], count)
-        arguments, per_input, per_output = peers.cmsis_q15(self.layers, self.folder, exact.inputs)
-        return Program(arguments, np.rint(exact.inputs * per_input), exact.outputs * per_output, "<i2", 0.1)
+
+def torch_core(layers):
+    modules = []
+    for layer in layers:
+        modules += [linear := torch.nn.Linear(*layer.weight.shape), *[torch.nn.ReLU()] * layer.relu]
+        linear.weight.data, linear.bias.data = torch.tensor(layer.weight.T.copy()), torch.tensor(layer.bias)
+    return torch.nn.Sequential(*modules)
 
 
 @cache

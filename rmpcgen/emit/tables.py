@@ -169,7 +169,7 @@ def _shortcut_tables(make: Maker, guard: Guard, per_unit: Array) -> list[CTable]
     ]
     if len(limits.order):
         tables += [
-            integers("ROWS_AT", "int16_t", limits.first, 16, "Where each limit's rows start in LIMIT."),
+            integers("ROWS_AT", "int32_t", limits.first, 32, "Where each limit's rows start in LIMIT."),
             make.factors("ENVELOPE_MIDDLE", limits.middle * per_unit, "Their middle, and how far they lie from it."),
             make.factors("ENVELOPE_WIDTH", limits.width * per_unit),
             make.signal("ENVELOPE_LOW", limits.low),

@@ -28,7 +28,7 @@ def _is_well_formed(guard: Guard, cuts: Shortcuts, check: Conditions) -> bool:
         limits.order[: guard.hard_limits], guard.hard_limits
     )
     holds &= limits.first[0] == 0 and limits.first[-1] == len(limits.order) and guard.hard_limits in limits.first
-    holds &= (np.diff(limits.first) > 0).all() and (limits.factor > 0).all()
+    holds &= bool((np.diff(limits.first) > 0).all() and (limits.factor > 0).all())
     for tree, each in zip(cuts.trees, guard.sets, strict=True):
         holds &= bool(tree) == (each.exact.shape.kind == "polytope")
         if tree:
@@ -36,7 +36,9 @@ def _is_well_formed(guard: Guard, cuts: Shortcuts, check: Conditions) -> bool:
             shapes += [(one, (faces,)) for one in (tree.norm, tree.below, tree.reach)]
             shapes += [(tree.whitening, (n, n)), (tree.least_size, (1,))]
             holds &= _is_order(tree.order, faces) and not np.tril(tree.whitening, -1).any()
-            holds &= ((tree.below >= 0) & (tree.below < faces - np.arange(faces)) & (tree.reach >= 0)).all()
+            holds &= bool(((tree.below >= 0) & (tree.below < faces - np.arange(faces))).all())
+            # So that a face which vouches for others is passed itself. With (h), the blur is then positive too.
+            holds &= bool((tree.reach >= 0).all() and (tree.norm > 0).all() and (tree.least_size >= 0).all())
     tables = [cuts.mean, cuts.blur, limits.middle, limits.width]
     if trees:
         tables += [np.array([each.whitening for each in trees])]
@@ -85,7 +87,8 @@ class _Shortcuts:
         else:
             strays = (apart.T.norm().max(0) + rounded.T.norm())[None]
         given = joined(cuts.blur[k], exact(cuts.least_blur[k : k + 1]) - self.unit) * (1 - 2 * self.error)
-        return (strays + np.append(each.spread, 2 * self.unit)).at_most(given * (tree.norm[:, None] if tree else 1))
+        needed: Interval = strays + np.append(each.spread, 2 * self.unit)
+        return needed.at_most(given * (tree.norm[:, None] if tree else 1))
 
     def tree_holds(self, tree: FaceTree, each: EmittedSet) -> bool:
         """(i), for each face and each one below it."""

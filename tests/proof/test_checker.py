@@ -169,6 +169,8 @@ def with_shortcuts(guard, part, field, change):
         ("trees", "order", lambda each: np.roll(each, 1), "(i)"),
         ("trees", "below", lambda each: np.arange(len(each))[::-1], "(i)"),
         ("trees", "below", lambda each: each + 1, "well formed"),
+        ("trees", "least_size", lambda each: -each, "well formed"),
+        ("trees", "norm", lambda each: -each, "well formed"),
         ("trees", "whitening", lambda each: 64 * each, "saturate"),
     ],
 )
