@@ -35,20 +35,25 @@ def build(label, spec, cache=None):
 
 
 def paper():
+    # On this region u reaches 60, as it does in Table 1, whose worst error is this eta.
+    table_1 = {"region": {"x_max": [1.25, 12.5]}, "accuracy": {"eta": 6.9e-4, "mu": 1.0}}
     specs = {
-        "As it stands": example("paper_reactor"),
-        "eta = 6.9e-4, mu = 1": example("paper_reactor", accuracy={"eta": 6.9e-4, "mu": 1.0}),
-        "The paper's recipe": example("paper_recipe"),
+        "`paper_reactor`": example("paper_reactor"),
+        "Table 1's region, η = 6.9e-4, μ = 1": example("paper_reactor", **table_1),
+        '`recipe = "paper"`': example("paper_reactor", network={"recipe": "paper"}),
+        "`paper_recipe`": example("paper_recipe"),
     }
     rows = []
     for i, (label, spec) in enumerate(specs.items()):
         folder, seconds, report = build(f"paper {i}", spec)
         controller, machine = machine_for(folder)
         x = controller.problem.frame.physical_z(uniform(controller.problem, 20_000, np.random.default_rng(99)))
-        error = np.abs(machine.net(x) - rmpcgen.label(spec, x).u)
-        cells = f"{error.max():.1e}", f"{error.mean():.1e}", f"{(error <= 7.1e-3).mean():.4f}"
+        u = rmpcgen.label(spec, x).u
+        error = np.abs(machine.net(x) - u)
+        cells = f"{np.abs(u).max():.0f}", f"{error.max():.1e}", f"{error.mean():.1e}", f"{(error <= 7.1e-3).mean():.4f}"
         rows.append([label, f"{seconds:.0f}", f"{report['network']['parameters']:,}", *cells])
-    return table(["Spec", "Build, s", "Parameters", "Worst error", "Mean error", "Share within 7.1e-3"], rows)
+    header = ["Spec", "Build, s", "Parameters", "Largest u", "Worst error", "Mean error", "Share within 7.1e-3"]
+    return table(header, rows)
 
 
 def defaults():

@@ -144,6 +144,7 @@ class Network(Section):
 class Training(Section):
     samples: Annotated[int, Field(ge=100, le=MAX_SAMPLES)] | None = None
     effort: Annotated[Positive, Field(le=1000)] = 1.0
+    descent: Literal["soap", "momentum"] = "soap"
     learning_rate: Positive | None = None
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
     batch: Annotated[int, Field(ge=1)] = 128

@@ -1,4 +1,4 @@
-"""Minibatch descent: the paper's momentum rule, and the preconditioned one that the fast recipe uses."""
+"""Minibatch descent: the paper's momentum rule, and a preconditioned one."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -7,9 +7,12 @@ import torch
 from torch import Tensor
 
 from rmpcgen.records import Progress
-from rmpcgen.training.model import Batch, Core, predict
+from rmpcgen.training.model import Batch, Core, moves
 
 Loss = Callable[[Core], Tensor]
+
+_SAMPLES_A_STEP = 512
+_LEAST_KNEE = 0.003  # of the largest move
 
 
 def minibatches(batch: Batch, size: int) -> Iterator[Batch]:
@@ -27,7 +30,7 @@ def momentum_descent(
     optimiser = torch.optim.SGD(core, lr=rate, momentum=beta, dampening=beta)
     for _, part in zip(range(steps), minibatches(batch, size), strict=False):
         optimiser.zero_grad()
-        (predict(core, part.features, part.basis, dropout) - part.target).square().sum(1).mean().div(2).backward()
+        (moves(core, part, dropout) - part.target).square().sum(1).mean().div(2).backward()
         for layer in core:
             assert layer.grad is not None
             layer.grad[:-1].add_(layer.detach()[:-1], alpha=penalty / len(batch) ** 2)
@@ -81,14 +84,18 @@ def preconditioned_descent(core: Core, loss: Loss, steps: int, rate: float, stag
     return [layer.detach() for layer in core]
 
 
-def imitation_loss(batch: Batch, tolerance: Tensor, size: int = 512) -> Loss:
-    """Huber's loss on errors in units of the tolerance, so that a few hard states do not spoil the rest."""
-    parts, weight = minibatches(batch, size), (tolerance.min() / tolerance).float()
-    knee = max(float(tolerance.min()), 0.003)
+def imitation_loss(batch: Batch, tolerance: Tensor, penalty: float = 0.0) -> Loss:
+    """Huber's loss on errors in units of the tolerance, so that a few hard states do not spoil the rest.
+
+    Under the knee it is e^2 / (2 knee). So with the ridge `penalty`, it is there Eq. 26 over knee times the samples.
+    """
+    parts, weight = minibatches(batch, _SAMPLES_A_STEP), (tolerance.min() / tolerance).float()
+    knee = max(float(tolerance.min()), _LEAST_KNEE)
+    decay = penalty / (2 * len(batch) ** 2 * knee)
 
     def loss(core: Core) -> Tensor:
         part = next(parts)
-        found = predict(core, part.features, part.basis)
-        return torch.nn.functional.smooth_l1_loss(found * weight, part.target * weight, beta=knee)
+        error = torch.nn.functional.smooth_l1_loss(moves(core, part) * weight, part.target * weight, beta=knee)
+        return error + decay * sum(layer[:-1].square().sum() for layer in core) if decay else error
 
     return loss

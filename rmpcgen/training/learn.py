@@ -12,7 +12,8 @@ from rmpcgen.network.pytorch import run
 from rmpcgen.network.quantise import Yardstick
 from rmpcgen.spec import schema
 from rmpcgen.training.closed_loop import appease_guard, calm_imitation
-from rmpcgen.training.recipes import Course, Fast, Paper, Recipe
+from rmpcgen.training.paper import Paper
+from rmpcgen.training.recipes import Course, Fast, Recipe
 from rmpcgen.training.search import Search, Trial
 
 

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -20,20 +20,26 @@ Core: TypeAlias = list[Tensor]
 
 @dataclass(frozen=True)
 class Batch:
-    """Standardised features, the basis that the core's output multiplies, and moves in units of their usual size."""
+    """Standardised features, the basis that the core's output multiplies, and moves in units of their usual size.
+
+    A plain network is emitted as u = f(z) - f(0), so that the loop can rest. For it, `origin` is one row with the
+    features of z = 0. A gain is zero there by its form, and has none.
+    """
 
     features: Tensor
     basis: Tensor
     target: Tensor
+    origin: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.target)
 
     def __getitem__(self, rows: Tensor | slice) -> "Batch":
-        return Batch(self.features[rows], self.basis[rows], self.target[rows])
+        return replace(self, features=self.features[rows], basis=self.basis[rows], target=self.target[rows])
 
     def double(self) -> "Batch":
-        return Batch(self.features.double(), self.basis.double(), self.target.double())
+        origin = None if self.origin is None else self.origin.double()
+        return Batch(self.features.double(), self.basis.double(), self.target.double(), origin)
 
 
 def activations(core: Core, features: Tensor, dropout: float = 0.0) -> list[Tensor]:
@@ -49,6 +55,17 @@ def predict(core: Core, features: Tensor, basis: Tensor, dropout: float = 0.0) -
     return apply_gain(torch.addmm(core[-1][-1], activations(core, features, dropout)[-1], core[-1][:-1]), basis)
 
 
+def moves(core: Core, batch: Batch, dropout: float = 0.0) -> Tensor:
+    """The moves as they are emitted, to be compared with `batch.target`.
+
+    Were f fitted alone, its error at z = 0 would be added to every move once f(0) is taken off.
+    """
+    if batch.origin is None:
+        return predict(core, batch.features, batch.basis, dropout)
+    h = activations(core, torch.cat([batch.origin, batch.features]), dropout)[-1]
+    return apply_gain((h[1:] - h[:1]) @ core[-1][:-1], batch.basis)
+
+
 def with_ones(h: Tensor) -> Tensor:
     return torch.cat([h, torch.ones_like(h[:, :1])], 1)
 
@@ -57,9 +74,11 @@ def widths(core: Core) -> list[int]:
     return [layer.shape[1] for layer in core[:-1]]
 
 
-def random_core(hidden: Sequence[int], batch: Batch) -> Core:
-    """Algorithm 1 starts from zero, where a ReLU network is dead. Here each unit's kink goes through a sample."""
-    sizes, h, core = [batch.features.shape[1], *hidden], batch.features[:4096], []
+def random_core(hidden: Sequence[int], batch: Batch, points: Tensor | None = None) -> Core:
+    """Algorithm 1 starts from zero, where a ReLU network is dead. Here the weights are random, and each unit's kink
+    goes through one of `points`, which are rows of features. By default they are the samples.
+    """
+    sizes, h, core = [batch.features.shape[1], *hidden], batch.features[:4096] if points is None else points, []
     for before, after in itertools.pairwise(sizes):
         weight = torch.randn(before, after).to(h) * (2 / before) ** 0.5
         through = h[torch.randint(len(h), (after,))]
@@ -88,7 +107,8 @@ class Encoding:
         features, basis = self.inputs(z)
         # A gain must be as right near the origin as anywhere, so small states count as if they were larger.
         weight = (0.5 / (basis.norm(dim=1, keepdim=True) + 1e-30)).clamp(min=1)
-        return Batch(*(part.float() for part in (features, weight * basis, weight * u / self.move_size)))
+        origin = self.inputs(0 * z[:1])[0].float() if isinstance(self.after, Anchor) else None
+        return Batch(features.float(), (weight * basis).float(), (weight * u / self.move_size).float(), origin)
 
     def network(self, core: Core) -> Network:
         """Fold the scales into the first and last layer."""

@@ -1,4 +1,4 @@
-"""Algorithm 1: the stages that both recipes share, and what each does in them."""
+"""Algorithm 1: the stages that both recipes share, and what the fast one does in them."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -14,8 +14,8 @@ from rmpcgen.network.pytorch import Law
 from rmpcgen.records import Progress
 from rmpcgen.spec.schema import Training
 from rmpcgen.teacher import Labels, Teacher, join
-from rmpcgen.training.descent import imitation_loss, momentum_descent, preconditioned_descent
-from rmpcgen.training.model import Core, Encoding, plain_encoding, polar_encoding, random_core, widths
+from rmpcgen.training.descent import imitation_loss, preconditioned_descent
+from rmpcgen.training.model import Core, Encoding, polar_encoding, random_core, widths
 from rmpcgen.training.polish import polish
 from rmpcgen.training.ridge import fit_last_layer
 from rmpcgen.training.rollouts import Rollouts
@@ -66,8 +66,11 @@ class Recipe(ABC):
 
     def fit(self, hidden: Sequence[int]) -> Core:
         """Stage 1, a short descent and then the ridge solution for the last layer, and stage 2 from there."""
-        core, self.penalty = fit_last_layer(self.warm_up(random_core(hidden, self.batch)), self.batch)
+        core, self.penalty = fit_last_layer(self.warm_up(self.start(hidden)), self.batch)
         return self.improve(core)
+
+    def start(self, hidden: Sequence[int]) -> Core:
+        return random_core(hidden, self.batch)
 
     @abstractmethod
     def ladder(self) -> list[list[int]]:
@@ -83,45 +86,6 @@ class Recipe(ABC):
     @abstractmethod
     def retry(self, core: Core) -> Core:
         """What follows a failed public test."""
-
-
-class Paper(Recipe):
-    """A plain network from state to input, under momentum descent with dropout."""
-
-    def __init__(self, course: Course) -> None:
-        super().__init__(course, plain_encoding(course.training, course.device))
-
-    def ladder(self) -> list[list[int]]:
-        return [[width, 2 * width, width] for width in (16, 32, 64)]
-
-    def _descend(self, core: Core, share: float, dropout: float) -> Core:
-        given = self.course.settings
-        rate = share * (given.learning_rate or 0.3)
-        return momentum_descent(
-            core, self.batch, self.steps(1000), rate, given.momentum, given.batch, self.penalty, dropout
-        )
-
-    def warm_up(self, core: Core) -> Core:
-        return self._descend(fit_last_layer(core, self.batch)[0], 1, self.course.settings.dropout)
-
-    def improve(self, core: Core) -> Core:
-        """Dropout acts in the first third. The rate then falls, and the descent stops once mu is reached."""
-        rounds, best, least = 24, core, self.miss(core, self.course.validation)
-        for turn in range(rounds):
-            self.course.progress(f"Training {widths(core)}", turn, rounds)
-            if least <= 1 and self.miss(best, self.labels) <= 1:
-                break
-            core = self._descend(
-                core, min(1, 1.5 * (1 - turn / rounds)), self.course.settings.dropout * (turn < rounds / 3)
-            )
-            for trial in (core, fit_last_layer(core, self.batch)[0])[: 1 + (turn % 8 == 7)]:
-                if (miss := self.miss(trial, self.course.validation)) < least:
-                    best, least = trial, miss
-        self.course.progress(f"Training {widths(core)}", rounds, rounds)
-        return best
-
-    def retry(self, core: Core) -> Core:
-        return self.improve(core)
 
 
 class Fast(Recipe):

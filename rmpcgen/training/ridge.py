@@ -11,8 +11,14 @@ _MOST_SAMPLES, _MOST_UNKNOWNS = 20_000, 2500
 
 
 def last_layer_inputs(core: Core, batch: Batch) -> Tensor:
-    """The a of Eq. 27. For a gain, it holds each product of an activation and a basis entry."""
-    return (with_ones(activations(core, batch.features)[-1])[:, :, None] * batch.basis[:, None]).flatten(1).double()
+    """The a of Eq. 27. For a gain, it holds each product of an activation and a basis entry.
+
+    For a plain network it holds a(z) - a(0), in which the bias cancels.
+    """
+    a = with_ones(activations(core, batch.features)[-1])
+    if batch.origin is not None:
+        a = a - with_ones(activations(core, batch.origin)[-1])
+    return (a[:, :, None] * batch.basis[:, None]).flatten(1).double()
 
 
 def with_last_layer(core: Core, theta: Tensor, batch: Batch) -> Core:

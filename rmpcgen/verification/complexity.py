@@ -1,4 +1,4 @@
-"""The network's size, and its linear regions in theory (Eq. 32) and as visited."""
+"""The network's size, the linear regions that it is seen to have, and those that its widths allow (Eq. 32)."""
 
 import math
 from dataclasses import dataclass
@@ -27,7 +27,11 @@ class Complexity:
 
 
 def region_bound(inputs: int, hidden: list[int]) -> int:
-    """Eq. 32, with the binomials on the last hidden layer. A narrower layer before it stands in for the input."""
+    """Eq. 32: a lower bound on the most linear regions that a ReLU network of these widths can have.
+
+    Some weights give at least so many. The trained ones may give fewer or more. The binomials are on the last hidden
+    layer, and a narrower layer before it stands in for the input.
+    """
     if not hidden:
         return 1
     n = min([inputs, *hidden[:-1]])
