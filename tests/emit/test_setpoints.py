@@ -73,7 +73,7 @@ def test_the_network_follows_the_teacher_as_far_as_the_setpoint_leads(built):
 
 def test_a_setpoint_that_never_arrives_is_a_failed_verdict(copy):
     path = copy("servo") / "servo.c"
-    path.write_text(path.read_text().replace("if (!has_arrived(s)) approach(s, seen);", "if (0) approach(s, seen);"))
+    edit(path, r"if \(!has_arrived\(s\)\)", "if (0)")
     verdict = setpoint_runs(compile_stored(load(path.parent), path.parent))
     assert (verdict.result, "stops short" in verdict.detail) == ("failed", True)
 

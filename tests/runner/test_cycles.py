@@ -1,15 +1,23 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
-from support import QUICK, needs, quick, sh
+from support import example, needs, quick, sh
 
 import rmpcgen
+from rmpcgen.network import Network
+from rmpcgen.pipeline.affording import Allowance
+from rmpcgen.pipeline.delivery import choose_delivery
 from rmpcgen.pipeline.opening import machine_for
 from rmpcgen.runner.calls import Op, make_calls
 from rmpcgen.runner.cortex import ARGUMENTS, Cortex
 from rmpcgen.runner.footprint import count_calls, model_calls
 from rmpcgen.runner.machines import Board
+from rmpcgen.spec import load_spec
 from rmpcgen.spec.schema import Budget
+from rmpcgen.store.loading import load
 from rmpcgen.target import load_target
+from rmpcgen.training.learn import Learned
 from rmpcgen.verification.budget import Count, Footprint, check_budget, time_notes
 
 RETURN = 3  # the cycles of bx lr
@@ -75,12 +83,18 @@ def test_a_slow_step_is_noted(share, budget, is_noted):
     assert len(time_notes(footprint, Budget(**budget))) == is_noted
 
 
-def test_the_default_search_stays_within_half_a_sample(tmp_path):
-    spec = quick("antenna", training=QUICK | {"effort": 0.05}, budget={"clock": 120e3})
-    del spec["network"]
-    report = rmpcgen.build(spec, tmp_path, "cortex-m4f")
-    assert 0.35 < report.footprint.sample_share == report.footprint.step.worst / 12e3 <= 0.5
-    assert not any("of a sample" in note for note in report.notes)
+def test_by_default_a_network_fits_only_within_half_a_sample(built):
+    trained, delivery = load(built("motor")).controller, choose_delivery("cortex-m4f")
+
+    def allowance(clock, **network):
+        spec = example("starter", budget={"clock": clock}, network=network)
+        return Allowance([replace(trained, source=load_spec(spec), network=Network(), yardstick=None)], delivery)
+
+    least = 2 * allowance(1e9)._footprint(trained).step.worst / trained.problem.frame.dt
+    learned = Learned(trained.network, trained.yardstick)
+    assert allowance(1.01 * least).fits(learned)
+    assert not allowance(0.99 * least).fits(learned)
+    assert allowance(0.99 * least, hidden=[8, 8]).fits(learned)
 
 
 def test_a_clock_in_megahertz_is_refused():

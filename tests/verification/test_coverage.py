@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from scipy.optimize import linprog
@@ -35,7 +37,10 @@ def test_both_sides_of_a_limit_that_binds_decide_an_answer(built):
     must = of_limits & [test.entry in binding for test in found.tests]
     assert must.sum() == 2 * len(binding) > 0
     assert found.decisive.reshape(-1, 2)[must].all()
-    assert found.decisive.reshape(-1, 2)[~of_limits].mean() > 0.8
+    # Without its shortcut the guard gives the same answers, so there only a false pass can decide one.
+    is_shortcut = np.array([bool(re.search("ENVELOPE|REACH|of_mean|> most$", test.text)) for test in found.tests])
+    assert found.decisive.reshape(-1, 2)[~of_limits & ~is_shortcut].mean() > 0.8
+    assert found.decisive[0::2][["ENVELOPE" in test.text for test in found.tests]].all()
 
 
 def test_an_outcome_that_cannot_come_about_is_named(built):
