@@ -19,7 +19,7 @@ bench: .venv/ready
 	$(BIN)/python -m benchmarks
 
 .venv/ready: pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.version_info[:2] >= (3, 14) or sys.exit("rmpcgen needs Python 3.14, and this is %d.%d: run make PYTHON=python3.14" % sys.version_info[:2])'
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q torch==2.13.0
 	$(BIN)/pip install -q -e '.[dev]'
 	touch $@

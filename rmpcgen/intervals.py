@@ -3,8 +3,6 @@
 Each operation adds to the radius all that doubles can have rounded, in any order of summation.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

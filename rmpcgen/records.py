@@ -1,7 +1,7 @@
 """Array types for frozen records. pydantic reads and writes them as nested lists that round-trip exactly."""
 
 from collections.abc import Callable
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,9 +27,9 @@ def _schema(*_: Any) -> core_schema.CoreSchema:
     return core_schema.no_info_plain_validator_function(_read, serialization=writer)
 
 
-Array: TypeAlias = Annotated[NDArray[Any], GetPydanticSchema(_schema)]
+type Array = Annotated[NDArray[Any], GetPydanticSchema(_schema)]
 
-Progress: TypeAlias = Callable[[str, int, int], None]
+type Progress = Callable[[str, int, int], None]
 """Called with a stage's name, the work done and the work in all."""
 
 

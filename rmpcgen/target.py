@@ -55,7 +55,7 @@ class Target:
         """Of the time that its steps take."""
         return "cycles" if self.core else self.counts
 
-    def using(self, compiler: str | None, flags: str | None) -> "Target":
+    def using(self, compiler: str | None, flags: str | None) -> Target:
         """The user's flags come last, so they win."""
         try:
             return replace(self, compiler=compiler or self.compiler, flags=(*self.flags, *shlex.split(flags or "")))

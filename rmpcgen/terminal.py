@@ -23,7 +23,7 @@ _COLOURS = {"proved": "green", "tested": "blue", "failed": "red", "unknown": "ye
 
 
 @contextmanager
-def running() -> Iterator["Progress"]:
+def running() -> Iterator[Progress]:
     """Show each stage as it runs, and turn an error into a message and an exit code."""
     from rich import console, progress
 
@@ -74,13 +74,13 @@ def _line(title: str, text: str) -> None:
     )
 
 
-def show_verdicts(verdicts: Iterable["Verdict"]) -> None:
+def show_verdicts(verdicts: Iterable[Verdict]) -> None:
     for verdict in verdicts:
         result = typer.style(f"{verdict.result:<8}", fg=_COLOURS[verdict.result])
         typer.echo(f"{result}{verdict.name}: {verdict.detail.splitlines()[0]}")
 
 
-def _show_scores(scores: Iterable["Score"]) -> None:
+def _show_scores(scores: Iterable[Score]) -> None:
     typer.echo(f"{'':<20}{'mean cost':>12}{'over LMI':>10}{'worst':>10}{'broken runs':>13}{'us a step':>11}")
     for each in scores:
         ratios = "".join(
@@ -90,7 +90,7 @@ def _show_scores(scores: Iterable["Score"]) -> None:
         typer.echo(f"{each.controller:<20}{each.mean_cost:>12.5g}{ratios}{each.broken_runs:>13}{timing}")
 
 
-def show_simulation(result: "Simulation") -> None:
+def show_simulation(result: Simulation) -> None:
     from rmpcgen.report.wording import gain_in_words, response_table
 
     _show_scores(result.scores)
@@ -106,7 +106,7 @@ def show_simulation(result: "Simulation") -> None:
         _line("Note", note)
 
 
-def show_report(report: "Report", out: Path) -> None:
+def show_report(report: Report, out: Path) -> None:
     from rmpcgen.report.wording import gain_in_words, worst_responses
 
     network, certificate, footprint = report.network, report.certificate, report.footprint
@@ -137,7 +137,7 @@ def show_report(report: "Report", out: Path) -> None:
         _line("Files", f"in {out}: {', '.join(dict.fromkeys(name.partition('/')[0] for name in report.files))}")
 
 
-def show_diagnosis(found: "Diagnosis") -> None:
+def show_diagnosis(found: Diagnosis) -> None:
     typer.echo(f"{found.name} is valid and robustly stabilisable, and it has a certificate.")
     _line("Plant", found.plant)
     _line("Region", found.region)

@@ -25,7 +25,7 @@ class Pool:
     def radii(self) -> Array:
         return np.array([each.shape.bound[0] for each in self.sets])
 
-    def __add__(self, other: "Pool") -> "Pool":
+    def __add__(self, other: Pool) -> Pool:
         """Hard ones first."""
         sets, cores = self.sets + other.sets, np.concatenate([self.cores, other.cores])
         order = np.argsort([each.soft for each in sets], kind="stable")

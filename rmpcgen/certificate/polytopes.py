@@ -134,7 +134,7 @@ def largest_polytope(
             shape = _cut_down(margins, shape, F, np.vstack([limits, wanted]), depth, work)
             if not shape or is_sound(margins, shape, F, soft):
                 return shape
-    except (QhullError, np.linalg.LinAlgError):
+    except QhullError, np.linalg.LinAlgError:
         pass
     return None
 
@@ -158,7 +158,7 @@ def _core(margins: Margins, F: Array, outer: Polytope, depth: float, work: Work)
     try:
         core = _cut_down(margins, outer, F, np.zeros((0, margins.d + 1)), depth, work)
         return core if core and contracts(margins, core, F) else None
-    except (QhullError, np.linalg.LinAlgError):
+    except QhullError, np.linalg.LinAlgError:
         return None
 
 

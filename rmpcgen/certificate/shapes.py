@@ -7,7 +7,7 @@ polytope has one for each face, H z + G v. Either kind holds z = 0 at every setp
 import itertools
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Annotated, Literal, Self, TypeAlias
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from pydantic import Field
@@ -186,4 +186,4 @@ class Polytope(_Shape):
         return np.asarray(np.abs(self.rows[:, : self.n] @ generators).sum(-1))
 
 
-Shape: TypeAlias = Annotated[Ellipsoid | Polytope, Field(discriminator="kind")]
+type Shape = Annotated[Ellipsoid | Polytope, Field(discriminator="kind")]

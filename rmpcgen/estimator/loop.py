@@ -26,7 +26,7 @@ class Wiring:
     tube_gain: Array | None
 
     @staticmethod
-    def of(problem: Problem) -> "Wiring":
+    def of(problem: Problem) -> Wiring:
         assert problem.estimator
         observer = problem.estimator.observer
         return Wiring(problem.estimator.plant, observer.gain, observer.tube.gain if observer.tube else None)

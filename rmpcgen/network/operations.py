@@ -5,7 +5,7 @@ than z also reads the aim itself. Constants are float32.
 """
 
 from dataclasses import dataclass
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field
@@ -96,7 +96,7 @@ class Anchor:
     macs = 0
 
 
-Operation: TypeAlias = Annotated[Dense | Polar | Window | Gain | Anchor, Field(discriminator="kind")]
+type Operation = Annotated[Dense | Polar | Window | Gain | Anchor, Field(discriminator="kind")]
 
 
 @dataclass(frozen=True)

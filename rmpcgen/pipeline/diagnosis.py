@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
-from typing import TypeVar
 
 import numpy as np
 
@@ -28,8 +27,6 @@ from rmpcgen.records import Array, Progress, silent
 from rmpcgen.spec import Source, Spec, SpecLike, load_spec, state_space
 from rmpcgen.spec.names import require_usable
 from rmpcgen.teacher import Teacher, Workers, label_states
-
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)

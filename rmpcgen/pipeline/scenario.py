@@ -125,7 +125,7 @@ def _schedule(
         for wanted, taken in zip(asked, allowed, strict=True)
         if (wanted != taken).any()
     ]
-    return [*(REGULATION if samples[0] else ()), *map(Change, allowed, samples)], notes
+    return [*(REGULATION if samples[0] else ()), *map(Change, allowed, samples, strict=False)], notes
 
 
 def _runs(

@@ -71,7 +71,7 @@ class Family:
         """The unsampled matrix in the middle of the set."""
         return np.asarray(self.unsampled(self.box.mean(1)[None])[0].mean(0))
 
-    def fixed(self, values: Mapping[str, float]) -> "Family":
+    def fixed(self, values: Mapping[str, float]) -> Family:
         """With the ranged parameters of these names at these values."""
         known = {symbol: values[symbol.name] for symbol in self.ranges if symbol.name in values}
         if not known:
@@ -88,7 +88,7 @@ class Family:
             self, corners=corners, ranges={key: ends for key, ends in self.ranges.items() if key not in known}
         )
 
-    def scaled(self, rows: Array, columns: Array) -> "Family":
+    def scaled(self, rows: Array, columns: Array) -> Family:
         return replace(self, corners=self.corners * (columns / rows[:, None]))
 
 

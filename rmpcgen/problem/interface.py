@@ -47,7 +47,7 @@ class Arithmetic:
         """Fraction bits for a table of coefficients, such that no row's magnitudes sum past 2^31."""
         return int(np.clip(30 - np.ceil(np.log2(np.abs(table).sum(-1).max(initial=0) + 2.0**-40)), 0, 60))
 
-    def for_factors(self, table: Array) -> "Arithmetic":
+    def for_factors(self, table: Array) -> Arithmetic:
         """The format of a table of factors. One bit is spare, so `shift` of any of its rows still holds them."""
         return Arithmetic(self.shift(table) - 1 if self.fixed else None)
 

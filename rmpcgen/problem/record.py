@@ -201,7 +201,7 @@ class Choices:
 class Estimator:
     """What stands between a plant with `outputs` and the guard. docs/estimate.md has its proof."""
 
-    plant: "Problem"
+    plant: Problem
     outputs: Outputs
     observer: Observer
 
@@ -243,12 +243,12 @@ class Problem:
     )  # the scaled [A, B, Ec, drift] that were chosen to enclose the plants; None for the spec's own
     outputs: Outputs | None = None
     estimator: Estimator | None = None
-    bank: "Problem | None" = None  # with measured parameters: true plants, about the operating point itself
+    bank: Problem | None = None  # with measured parameters: true plants, about the operating point itself
     groups: Array | None = None  # in such a bank, the physical readings. Its plants are split evenly among them
     vouches_after_kicks: bool = True  # whether a gain must keep the limits from any sample that is not ruled out
 
     @property
-    def plant(self) -> "Problem":
+    def plant(self) -> Problem:
         """The true plant, with the spec's own limits."""
         return self.estimator.plant.plant if self.estimator else self.bank or self
 
@@ -256,7 +256,7 @@ class Problem:
     def ny(self) -> int:
         return len(self.plant.outputs.names) if self.plant.outputs else self.frame.nx
 
-    def with_exact_sensors(self) -> "Problem":
+    def with_exact_sensors(self) -> Problem:
         outputs = replace(self.outputs, error=0 * self.outputs.error) if self.outputs else None
         return replace(self, sensor=0 * self.sensor, outputs=outputs)
 

@@ -84,7 +84,9 @@ def _is_exact(guard: Guard) -> bool:
 
 
 def _is_same(emitted: Moving | None, derived: Moving | None) -> bool:
-    return bool(emitted and derived) and all(map(np.array_equal, vars(emitted).values(), vars(derived).values()))
+    return bool(emitted and derived) and all(
+        map(np.array_equal, vars(emitted).values(), vars(derived).values(), strict=False)
+    )
 
 
 def _interface(problem: Problem, guard: Guard, check: Conditions) -> Iterator[Finding]:

@@ -58,7 +58,7 @@ class Body:
         reach = np.maximum(self.support(exact(np.eye(d))).upper, self.support(exact(-np.eye(d))).upper)
         self.extent = reach if (reach < _BOX).all() else np.full(d, np.inf)
 
-    def within(self, bound: Array) -> "Body":
+    def within(self, bound: Array) -> Body:
         return Body(self.shape.within(bound), self.setpoints)
 
     def _over_setpoints(self, directions: Interval) -> Interval:
@@ -99,7 +99,7 @@ class Body:
         norms = ((group @ sign_patterns(group.mid.shape[-1])).T.norm().max(-1) for group in groups)
         return sum(norms, exact(np.zeros(image.mid.shape[:-2])))[..., None]
 
-    def measures_over(self, inner: "Body") -> Interval:
+    def measures_over(self, inner: Body) -> Interval:
         if not self.is_ellipsoid:
             return inner.support(self.rows)
         if inner.is_ellipsoid:

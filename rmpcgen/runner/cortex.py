@@ -58,7 +58,7 @@ class Cortex:
             before = self._decoded(earlier)[-1]
         elif earlier:
             refill = self.timing.refill(self._decoded(earlier)[-1], code[0])
-        return Work(len(code), refill + sum(map(self.timing.cycles, code, [before, *code])))
+        return Work(len(code), refill + sum(map(self.timing.cycles, code, [before, *code], strict=False)))
 
     def write(self, address: int, data: bytes) -> None:
         self.emulator.mem_write(address, data)

@@ -5,7 +5,7 @@ Kernels read as scalar code. No lane sees another, so a result does not depend o
 
 import operator
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 from llvmlite import ir
 from numba import extending, njit, types
@@ -16,9 +16,9 @@ WIDTH = 8
 
 intrinsic: Any = extending.intrinsic  # its own type counts the typing context among the caller's arguments
 
-Lanes: TypeAlias = Any
+type Lanes = Any
 """WIDTH doubles, with + - * / against each other and against numbers."""
-Row: TypeAlias = Any
+type Row = Any
 """A pointer to consecutive `Lanes`: `row[i]` reads or writes one, and `row + i` moves along."""
 
 

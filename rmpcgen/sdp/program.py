@@ -5,8 +5,6 @@
 LMIs are written once, with `variable`, `@`, `+` and `lmi`. Both solvers and the checker read this record.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property

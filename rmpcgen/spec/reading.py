@@ -43,7 +43,7 @@ class Source:
             values |= {f"{section}.{key}": value for key, value in (keys or {}).items()}
         return values | {"plant.coordinates": self.written.plant.coordinates or "deviations"}
 
-    def differences(self, other: "Source") -> list[str]:
+    def differences(self, other: Source) -> list[str]:
         """The keys that have another value there."""
         own, others = self._values(), other._values()
         return [key for key in own | others if own.get(key) != others.get(key)]

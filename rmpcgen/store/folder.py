@@ -76,7 +76,7 @@ def write_file(path: Path, content: bytes) -> None:
 def _manifest(hidden: Path) -> dict[str, str]:
     try:
         listed = dict(json.loads((hidden / _MANIFEST).read_bytes()))
-    except (OSError, ValueError, TypeError):
+    except OSError, ValueError, TypeError:
         return {}
     return {name: value for name, value in listed.items() if not Path(name).anchor and ".." not in Path(name).parts}
 

@@ -34,7 +34,7 @@ def recall(path: Path) -> Labels | None:
     try:
         with path.open("rb") as file, np.load(file) as archive:
             return Labels(**archive)
-    except (OSError, ValueError, TypeError, EOFError, zipfile.BadZipFile):
+    except OSError, ValueError, TypeError, EOFError, zipfile.BadZipFile:
         return None
 
 

@@ -57,7 +57,7 @@ class Coordinates:
         """The norm of the tightest row. One factor serves all rows, so a far limit is only a small coefficient."""
         return float(max(np.linalg.norm(rows, axis=1).max(initial=1e-100) for rows in self.limit_rows))
 
-    def about(self, Q: Array, F: Array, gamma: Array) -> "Coordinates":
+    def about(self, Q: Array, F: Array, gamma: Array) -> Coordinates:
         """Coordinates that suit these solutions, which are given in the present ones."""
         mean = Q.mean(0)
         whiten = np.linalg.inv(np.linalg.cholesky(mean + 1e-6 * np.trace(mean) * np.eye(len(mean))))

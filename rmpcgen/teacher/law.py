@@ -37,7 +37,7 @@ class Labels:
     def __len__(self) -> int:
         return len(self.z)
 
-    def __getitem__(self, rows: Array | slice) -> "Labels":
+    def __getitem__(self, rows: Array | slice) -> Labels:
         return Labels(*(getattr(self, field.name)[rows] for field in fields(self)))
 
     @property

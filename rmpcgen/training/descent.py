@@ -49,7 +49,7 @@ class _Soap:
     bases: list[Tensor]
 
     @classmethod
-    def start(cls, layer: Tensor) -> "_Soap":
+    def start(cls, layer: Tensor) -> _Soap:
         return cls(torch.zeros_like(layer), torch.zeros_like(layer), [layer.new_zeros(n, n) for n in layer.shape], [])
 
     def update(self, layer: Tensor, gradient: Tensor, rate: float, step: int) -> None:

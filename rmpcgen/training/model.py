@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
 
 import numpy as np
 import torch
@@ -14,7 +13,7 @@ from rmpcgen.network.pytorch import apply_gain, run
 from rmpcgen.records import Array
 from rmpcgen.teacher import Labels, Teacher
 
-Core: TypeAlias = list[Tensor]
+type Core = list[Tensor]
 """One matrix for each layer, with the bias as its last row."""
 
 
@@ -34,10 +33,10 @@ class Batch:
     def __len__(self) -> int:
         return len(self.target)
 
-    def __getitem__(self, rows: Tensor | slice) -> "Batch":
+    def __getitem__(self, rows: Tensor | slice) -> Batch:
         return replace(self, features=self.features[rows], basis=self.basis[rows], target=self.target[rows])
 
-    def double(self) -> "Batch":
+    def double(self) -> Batch:
         origin = None if self.origin is None else self.origin.double()
         return Batch(self.features.double(), self.basis.double(), self.target.double(), origin)
 

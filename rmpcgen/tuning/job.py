@@ -54,10 +54,10 @@ class Cases:
     def __len__(self) -> int:
         return len(self.z)
 
-    def __getitem__(self, rows: Tensor | slice) -> "Cases":
+    def __getitem__(self, rows: Tensor | slice) -> Cases:
         return Cases(*(getattr(self, field.name)[rows] for field in fields(self)))
 
-    def __add__(self, other: "Cases") -> "Cases":
+    def __add__(self, other: Cases) -> Cases:
         return Cases(*(torch.cat([getattr(self, field.name), getattr(other, field.name)]) for field in fields(self)))
 
 

@@ -127,12 +127,12 @@ class Runs:
     status: Array
 
     @staticmethod
-    def joined(parts: Sequence["Runs"]) -> "Runs":
+    def joined(parts: Sequence[Runs]) -> Runs:
         """Each part goes on from the last state of the one before."""
         states = np.concatenate([*(each.z[:-1] for each in parts), parts[-1].z[-1:]])
         return Runs(states, np.concatenate([e.u for e in parts]), np.concatenate([e.status for e in parts]))
 
-    def first(self, steps: int) -> "Runs":
+    def first(self, steps: int) -> Runs:
         return Runs(self.z[: steps + 1], self.u[:steps], self.status[:steps])
 
     def cost(self, problem: Problem, rest: Array | float = 0.0) -> Array:

@@ -3,7 +3,7 @@ import platform
 
 import numpy as np
 import pytest
-from support import compiled_from, example, problem_of
+from support import compiled_from, edit, example, problem_of
 
 import rmpcgen
 from rmpcgen.pipeline.opening import compile_stored, machine_for
