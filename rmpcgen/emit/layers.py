@@ -14,6 +14,8 @@ from rmpcgen.target import Kernel
 
 _LANES, _WAYS = 8, 4  # the vector kernel needs a multiple of so many outputs, and of so many inputs
 _REGISTERS = 30  # of an ARM FPU's 32, that sums and weights may take
+_UNROLLED = 160  # weights of a block, up to which its loop is unrolled: about 12 bytes of code for each
+_LISTED = 3000  # weights of a layer, from which skipping inputs saves more than listing them costs
 _WIDEST_PAIRED = 10  # sums, which leave no register for the inputs' address. That pays only where it saves padding
 _INTEGER_SUMS = {16: 8, 32: 4}  # for each word size, that fit in an ARM core's registers
 
@@ -38,6 +40,16 @@ class Layer:
     @property
     def padded(self) -> int:
         return self.block * self.blocks
+
+    @property
+    def is_long(self) -> bool:
+        """Whether a loop of bursts is too long to be unrolled whole."""
+        return bool(self.bursts) and self.inputs * self.block > _UNROLLED
+
+    @property
+    def lists_inputs(self) -> bool:
+        """Whether a vector layer first lists the inputs that the ReLU left above zero."""
+        return self.after_relu and self.inputs * self.padded >= _LISTED
 
     @property
     def rows(self) -> int:

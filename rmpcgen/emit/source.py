@@ -5,11 +5,13 @@ from typing import Any
 import numpy as np
 
 from rmpcgen.certificate.record import BISECTIONS
+from rmpcgen.emit.facts import facts
 from rmpcgen.emit.layers import core_layers
 from rmpcgen.emit.moving import is_narrowed, moving_tables
 from rmpcgen.emit.observer import observer_macs, observer_tables
 from rmpcgen.emit.render import render
 from rmpcgen.emit.state import Phase, Reading, state_fields
+from rmpcgen.emit.symbols import prefixed, without_macros
 from rmpcgen.emit.tables import CTable, guard_tables, output_quantum, proposer_tables
 from rmpcgen.network.integer import BASIS_BITS, quantum
 from rmpcgen.network.operations import TINY
@@ -53,7 +55,8 @@ def context(code: Code) -> dict[str, Any]:
     }
 
 
-def c_files(code: Code, cuda: bool = False) -> dict[str, bytes]:
+def c_files(code: Code, cuda: bool = False, private_prefix: bool = True) -> dict[str, bytes]:
+    """With no `private_prefix`, NAME.c keeps the templates' own names."""
     kinds, frame = {each.exact.shape.kind for each in code.guard.sets}, code.problem.frame
     aims = {"a setpoint": frame.nr, "a load": frame.loads, "the readings": frame.n_measured}
     values = context(code) | {
@@ -81,11 +84,19 @@ def c_files(code: Code, cuda: bool = False) -> dict[str, bytes]:
         "feature_spans": _spans(code.network.layers[0].weight.T) if code.network.window else [],
         "bisections": BISECTIONS,
         "tiny": TINY,
+        "cuda": cuda,
+        "in_flash": code.kernel.in_flash,
+        "unrolls": not code.fixed or code.kernel.pairs,
+        "longest_table": max(each.values.size for each in tables(code)),
+        "facts": facts(code),
     }
     templates = {"h": "c/header.h", "c": "c/source.c"}
     if cuda:
         templates |= {"cuh": "cuda/batch.cuh", "cu": "cuda/batch.cu"}
-    return {f"{code.name}.{suffix}": render(template, **values) for suffix, template in templates.items()}
+    texts = {suffix: render(template, **values).decode() for suffix, template in templates.items()}
+    source = without_macros(texts["c"], cuda, code.kernel.in_flash, values["unrolls"])
+    texts["c"] = prefixed(source, texts["h"], code.name, private_prefix)
+    return {f"{code.name}.{suffix}": text.encode() for suffix, text in texts.items()}
 
 
 def guard_macs(code: Code) -> int:

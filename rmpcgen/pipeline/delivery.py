@@ -66,6 +66,8 @@ def choose_delivery(
         raise InputError(f'arithmetic is "{arithmetic}": choose "float" or, except for CUDA, "fixed".')
     for extra in set(extras) - set(EXTRAS):
         raise InputError(f'"{extra}" is not among the extras: choose from {", ".join(EXTRAS)}.')
+    if "arduino" in extras:  # the library may be built for any board
+        chosen = replace(chosen, kernel=replace(chosen.kernel, in_flash=True))
     require_all(host_for(chosen))
     if chosen.runs == "cuda":
         require(host_for(chosen), "c++")
@@ -82,8 +84,7 @@ def make_code(controller: Controller, delivery: Delivery) -> Code:
         z[::4] *= np.linspace(0, 1, len(z[::4]))[:, None]
         z = controller.yardstick.z if controller.network.window else z  # it meets setpoint changes and loads too
         integer = quantise(controller.network, guard.interface.arithmetic, z, controller.yardstick)
-    name, digest = controller.name, controller.source.digest
-    return Code(name, digest, VERSION, problem, controller.network, guard, integer, delivery.target.kernel)
+    return Code(controller.source, VERSION, problem, controller.network, guard, integer, delivery.target.kernel)
 
 
 def linear_code(controller: Controller) -> Code:

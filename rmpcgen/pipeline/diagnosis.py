@@ -41,7 +41,7 @@ class Diagnosis:
     notes: list[str]
 
 
-def _on_first_that_works(attempt: Callable[[Spec, Problem], Result], spec: Spec, plant: Problem) -> Result:
+def _on_first_that_works[Result](attempt: Callable[[Spec, Problem], Result], spec: Spec, plant: Problem) -> Result:
     """A plant with outputs can give the guard more than one problem."""
     refusals = []
     try:
@@ -56,7 +56,7 @@ def _on_first_that_works(attempt: Callable[[Spec, Problem], Result], spec: Spec,
     raise refusals[0]
 
 
-def _or_remedies(source: Source, attempt: Callable[[Spec, Problem], Result], progress: Progress) -> Result:
+def _or_remedies[Result](source: Source, attempt: Callable[[Spec, Problem], Result], progress: Progress) -> Result:
     def retry(written: Spec) -> Result:
         other = state_space(written)
         return _on_first_that_works(attempt, other, assemble(other))

@@ -102,10 +102,15 @@ def _timing(frame: Frame) -> str:
     return f"Each move {when}" + (f"; a sample is {frame.dt:g} s." if frame.dt else ".")
 
 
+def sensor_error(problem: Problem) -> Array:
+    """Of each measured value, in physical units."""
+    plant, nx = problem.plant, problem.frame.nx
+    return plant.outputs.error * plant.outputs.scale if plant.outputs else plant.sensor[:nx] * plant.frame.scale[:nx]
+
+
 def _sensors(problem: Problem) -> list[str]:
     plant, frame, nx = problem.plant, problem.frame, problem.frame.nx
-    outputs, scale = plant.outputs, frame.scale[:nx]
-    error = outputs.error * outputs.scale if outputs else plant.sensor[:nx] * scale
+    outputs, scale, error = plant.outputs, frame.scale[:nx], sensor_error(problem)
     if not outputs or outputs.is_state:
         exact = "Every state is measured with no error."
         return [f"States are measured to within {listed(error)}." if error.any() else exact]

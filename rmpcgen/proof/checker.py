@@ -85,7 +85,7 @@ def _is_exact(guard: Guard) -> bool:
 
 def _is_same(emitted: Moving | None, derived: Moving | None) -> bool:
     return bool(emitted and derived) and all(
-        map(np.array_equal, vars(emitted).values(), vars(derived).values(), strict=False)
+        map(np.array_equal, vars(emitted).values(), vars(derived).values(), strict=True)
     )
 
 

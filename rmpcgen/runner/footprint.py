@@ -40,10 +40,11 @@ def measure_memory(code: Code, folder: Path, target: Target) -> Memory:
         compile_c(target, "-fstack-usage", "-fno-lto", "-c", folder.resolve() / f"{code.name}.c", "-o", built)
         compile_c(target, "-nostdlib", "-r", built, *target.libraries, "-o", linked)
         text, data, bss = map(int, execute(target, f"{target.binutils}size", linked).splitlines()[1].split()[:3])
+        public = execute(target, f"{target.binutils}nm", "--extern-only", built).split()
         lines = [line.rsplit("\t", 2) for line in built.with_suffix(".su").read_text().splitlines()]
     frames = [(where.rsplit(":", 1)[1].split(".")[0], int(size)) for where, size, _ in lines]
-    entries = sorted(size for function, size in frames if function.startswith(f"{code.name}_"))
-    layers = [size for function, size in frames if function.startswith("layer_")]
+    entries = sorted(size for function, size in frames if function in public)
+    layers = [size for function, size in frames if function.startswith(f"{code.name}_layer_")]
     # One entry point calls at most one other, and no layer calls another.
     stack = sum(size for _, size in frames) - sum(entries[:-2]) - sum(sorted(layers)[:-1]) + _HELPER_STACK + red_zone
     return Memory(text + data, data + bss + layout(code)["state"].itemsize + stack, stack)

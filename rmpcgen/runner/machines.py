@@ -38,6 +38,8 @@ def state_bytes(name: str, folder: Path, host: Target) -> int:
 class _Compiled(Machine):
     """It works on a private copy of the files, taken when it is made."""
 
+    shows_tables = True
+
     def __init__(self, code: Code, folder: Path, target: Target, suffixes: tuple[str, ...] = ("c", "h")) -> None:
         super().__init__(code)
         self.target, self.scratch = target, Path(tempfile.mkdtemp(prefix="rmpcgen-"))
@@ -53,7 +55,7 @@ class _Compiled(Machine):
         call = layout(self.code)
         sizes = {"call_bytes": call.itemsize, "call_values": call["x"].shape[0]}
         values = context(self.code) | sizes | {"Op": Op, "on_board": on_board}
-        if self.code.foreign:
+        if self.code.foreign or not self.shows_tables:
             values["tables"] = []
         (self.scratch / template).write_bytes(render(f"harness/{template}", **values))
         return self.scratch / template

@@ -20,13 +20,16 @@ from rmpcgen.target import load_target
 class Probed(Native):
     """Outcome 2 t is test t being false, and 2 t + 1 its being true. With no network, moves are the caller's."""
 
+    shows_tables = False
+
     def __init__(self, code: Code, compiler: str) -> None:
         code = replace(code, network=Network(), integer=None)
         # A stuck clamp can overflow a sum, which must then be only a wrong answer.
         target = replace(load_target("host"), compiler=compiler, flags=("-O1", "-fwrapv"))
         with tempfile.TemporaryDirectory(prefix="rmpcgen-") as name:
             folder, source = Path(name), Path(name, f"{code.name}.c")
-            for file, content in (c_files(code) | {"stdint.h": render("harness/stdint.h")}).items():
+            headers = {each: render(f"harness/{each}") for each in ("stdint.h", "stdbool.h")}
+            for file, content in (c_files(code, private_prefix=False) | headers).items():
                 (folder / file).write_bytes(content)
             # With no macro predefined, the source is plain C99.
             execute(target, compiler, "-E", "-undef", "-nostdinc", f"-I{folder}", source, "-o", folder / "plain.i")

@@ -237,8 +237,7 @@ def _export(stored: schema.Export, controller: Controller) -> Export:
         constants = Constants(make_guard(problem, controller.table, io), load_target("host").kernel, np.zeros(0))
     integer = _integer_network(stored.integer_network, network) if stored.integer_network else None
     code = Code(
-        controller.name,
-        controller.source.digest,
+        controller.source,
         stored.version,
         problem,
         network,

@@ -59,8 +59,7 @@ class Code:
     this version would emit, and serve only to choose where to test it. Its state is `state_bytes` opaque bytes.
     """
 
-    name: str
-    digest: str
+    source: Source
     version: str
     problem: Problem
     network: Network
@@ -68,6 +67,14 @@ class Code:
     integer: IntegerNetwork | None
     kernel: Kernel
     state_bytes: int = 0
+
+    @property
+    def name(self) -> str:
+        return self.source.spec.name
+
+    @property
+    def digest(self) -> str:
+        return self.source.digest
 
     @property
     def fixed(self) -> bool:

@@ -41,7 +41,7 @@ class Guarded:
         policy = self._policy(drawn, [np.full((len(z), self.problem.m), np.nan)])
         usable = (policy(z)[1] <= Answer.SOFTENED) & self.job.plants.within_limits(z)
         # Where nearly nothing is certified, the few cases that are must serve for all three.
-        kept = np.resize(np.flatnonzero(usable) if usable.any() else np.arange(len(z)), max(usable.sum(), 3 * _JUDGED))
+        kept = np.resize(np.flatnonzero(usable) if usable.any() else np.arange(len(z)), max(int(usable.sum()), 3 * _JUDGED))
         cases = drawn[torch.tensor(kept)]
         self.judged, self.unseen, self.cases = cases[:_JUDGED], cases[_JUDGED : 2 * _JUDGED], cases[2 * _JUDGED :]
 

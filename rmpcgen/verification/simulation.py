@@ -62,7 +62,7 @@ def _best_time(call: Callable[[], object]) -> float:
 def _score(
     problem: Problem, name: str, policy: Policy, own: Runs, costs: Mapping[str, Array], rest: Array | float
 ) -> Score:
-    ratios = None, None
+    ratios: tuple[float | None, float | None] = None, None
     if TEACHER in costs:
         ratio = (costs[name] + 1e-300) / (costs[TEACHER] + 1e-300)
         ratios = ratio.mean(), ratio.max()

@@ -16,6 +16,7 @@ from rmpcgen.pipeline.delivery import choose_delivery, compiled
 from rmpcgen.pipeline.trial import run_trial
 from rmpcgen.problem.interface import make_interface
 from rmpcgen.runner.calls import Answer, Op
+from rmpcgen.spec import load_spec
 from rmpcgen.store.loading import load
 from rmpcgen.store.record import Code
 from rmpcgen.target import load_target
@@ -60,7 +61,7 @@ def machine_of(name, arithmetic, folder):
     delivery = choose_delivery("host", arithmetic)
     guard = make_guard(problem, table, make_interface(problem.frame, delivery.fixed))
     network = Network(linear=resting_law(problem), aims_at_goal=True)
-    code = Code("rig", "", VERSION, problem, network, guard, None, delivery.target.kernel)
+    code = Code(load_spec(SPECS[name]), VERSION, problem, network, guard, None, delivery.target.kernel)
     assert not any(each.failed for each in check_certificate(code))
     with compiled(code, delivery.target) as (machine, _):
         return machine
