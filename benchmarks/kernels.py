@@ -66,7 +66,9 @@ def _best_seconds(call):
 def nanoseconds(program, flags):
     target, u = load_target("host"), np.zeros(program.outputs.shape, np.float32)
     with tempfile.TemporaryDirectory() as name:
-        link = _compile(target, program, Path(name), [*flags, "-fPIC", "-fno-semantic-interposition"])
+        link = _compile(
+            target, program, Path(name), [*flags, "-DRMPCGEN_ALLOW_FAST_MATH", "-fPIC", "-fno-semantic-interposition"]
+        )
         execute(target, *link, "-shared", "-fPIC", "-Wl,-Bsymbolic", "-lm", "-o", Path(name, "subject.so"))
         run = ctypes.CDLL(str(Path(name, "subject.so"))).run
     seconds = _best_seconds(lambda: run(2, ctypes.c_void_p(u.ctypes.data)))

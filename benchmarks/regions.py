@@ -10,7 +10,7 @@ import rmpcgen
 from benchmarks.common import WORK, example, table
 from rmpcgen.dataset import uniform
 from rmpcgen.pipeline.opening import machine_for
-from rmpcgen.runner.calls import Answer
+from rmpcgen.runner.status import Answer
 from rmpcgen.verification.loop import Compiled
 
 _MOST_FACES, _TOLERANCE = 1200, 1e-4

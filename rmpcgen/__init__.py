@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from rmpcgen.pipeline.checks import crosscheck, verify
     from rmpcgen.pipeline.diagnosis import check
     from rmpcgen.pipeline.labelling import label
+    from rmpcgen.pipeline.loading import load
     from rmpcgen.pipeline.release import export
     from rmpcgen.pipeline.simulating import simulate
     from rmpcgen.pipeline.starter import init
@@ -22,6 +23,7 @@ _HOMES = {
     "export": "release",
     "init": "starter",
     "label": "labelling",
+    "load": "loading",
     "simulate": "simulating",
     "train": "building",
     "verify": "checks",
@@ -38,6 +40,7 @@ __all__ = [
     "export",
     "init",
     "label",
+    "load",
     "simulate",
     "train",
     "verify",

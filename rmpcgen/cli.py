@@ -28,7 +28,9 @@ Jobs = Annotated[int | None, Option(help="Threads for labelling.  [default: ever
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Label on this Dask cluster.")]
 Device = Annotated[str, Option(help="Where PyTorch trains: cpu, cuda, cuda:1 ...")]
 Arithmetic = Annotated[str | None, Option(help="float or fixed.  [default: the target's]")]
-Extras = Annotated[list[str] | None, Option("--with", help="Also write cmake, arduino or selftest. May be repeated.")]
+Extras = Annotated[
+    list[str] | None, Option("--with", help="Also write cmake, arduino, selftest or fmu. May be repeated.")
+]
 Compiler = Annotated[str | None, Option(help="Use this compiler in place of the target's.")]
 Flags = Annotated[str | None, Option(help="Compiler flags to put after the target's.")]
 

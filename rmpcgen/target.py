@@ -26,6 +26,7 @@ class Kernel:
     block: Annotated[int, Field(ge=1, le=64)]
     bursts: bool = False  # fetch several float weights with one ARM load-multiple
     pairs: bool = False  # add two 16-bit products with one instruction of ARM's DSP extension
+    short_multiply: bool = False  # the core multiplies only to 32 bits
     in_flash: bool = False  # on an AVR, read the tables from program memory
 
 

@@ -3,7 +3,8 @@
 import numpy as np
 from scipy.linalg import expm
 
-from rmpcgen.runner.calls import Answer, Op
+from rmpcgen.runner.calls import Op
+from rmpcgen.runner.status import Answer
 
 PARTS = 6  # looks at a continuous plant within one sample
 

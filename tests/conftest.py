@@ -29,7 +29,7 @@ SPECS = {
     "drive": DRIVE,
 }
 EXTRAS = dict.fromkeys(["cruise", "table"], ("cmake", "arduino", "selftest")) | dict.fromkeys(
-    ["encoder", "drive"], ("selftest",)
+    ["encoder", "drive"], ("selftest", "fmu")
 )
 
 

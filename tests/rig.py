@@ -7,7 +7,8 @@ import numpy as np
 from adversary import PARTS, span
 from scipy.linalg import expm
 
-from rmpcgen.runner.calls import Answer, Op
+from rmpcgen.runner.calls import Op
+from rmpcgen.runner.status import Answer
 
 
 def _rates(plant, values):

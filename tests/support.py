@@ -14,6 +14,7 @@ import pytest
 
 from rmpcgen.certificate.design import design_tables
 from rmpcgen.certificate.guard import make_guard
+from rmpcgen.emit.symbols import prefixed, public_symbols
 from rmpcgen.pipeline.delivery import choose_delivery, compiled, make_code
 from rmpcgen.pipeline.trial import run_trial
 from rmpcgen.problem.assemble import assemble
@@ -145,6 +146,16 @@ def edit(path, old, new):
     path.write_text(text)
 
 
+def edit_c(path, old, new):
+    """`edit` for NAME.c, in the templates' own names: its private symbols lose their prefix meanwhile."""
+    name, header = path.stem, path.with_suffix(".h").read_text()
+    public = public_symbols(header, name)
+    private = re.compile(rf"\b(?:{name}|{name.upper()})_(\w+)")
+    path.write_text(private.sub(lambda found: found[0] if found[0] in public else found[1], path.read_text()))
+    edit(path, old, new)
+    path.write_text(prefixed(path.read_text(), header, name))
+
+
 def edit_stored(folder, change):
     data = json.loads((folder / "controller.json").read_text())
     change(data)
@@ -154,7 +165,7 @@ def edit_stored(folder, change):
 def with_crlf(folder):
     """As git checks a folder out on Windows."""
     for path in folder.rglob("*"):
-        if path.is_file() and path.suffix != ".onnx":
+        if path.is_file() and path.suffix not in (".onnx", ".fmu"):
             path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
     return folder
 

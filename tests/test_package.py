@@ -60,7 +60,7 @@ def test_every_import_is_declared():
     modules |= {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
     owners, outside = packages_distributions(), {each.split(".")[0] for each in modules} - sys.stdlib_module_names
     wanted = {canonicalize_name(owners[each][0]) for each in outside - {"rmpcgen"}}
-    assert wanted - declared == {"distributed"}  # which dask[distributed] brings
+    assert wanted - declared == {"distributed", "control"}  # dask brings one, and who asks for a system has the other
 
 
 def test_the_solver_loads_where_numba_has_no_folder_to_write_to():

@@ -41,7 +41,9 @@ def _given(code: Code) -> list[str]:
         keys |= {f"parameters.{name}": value for name, value in keys.pop("parameters", {}).items()}
         for key, value in keys.items():
             text = json.dumps(value, ensure_ascii=False)
-            lines.append(f"{section}.{key} " + (f"= {text}" if len(text) < _LONGEST else f"is in {spec_file(code.name)}"))
+            lines.append(
+                f"{section}.{key} " + (f"= {text}" if len(text) < _LONGEST else f"is in {spec_file(code.name)}")
+            )
     return lines
 
 

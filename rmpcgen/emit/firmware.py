@@ -8,7 +8,7 @@ from rmpcgen.emit.tables import floats
 from rmpcgen.records import Array
 from rmpcgen.store.record import Code
 
-EXTRAS = "cmake", "arduino", "selftest"
+EXTRAS = "cmake", "arduino", "selftest", "fmu"
 
 
 def firmware_names(name: str, extras: tuple[str, ...]) -> dict[str, str]:
@@ -22,9 +22,16 @@ def firmware_names(name: str, extras: tuple[str, ...]) -> dict[str, str]:
     return names | ({"CMakeLists.txt": "firmware/CMakeLists.txt"} if "cmake" in extras else {})
 
 
+def fmu_names(name: str, extras: tuple[str, ...]) -> list[str]:
+    """An FMU holds a binary, so it is packed where there is a compiler, and is not rendered here."""
+    return [f"{name}.fmu"] if "fmu" in extras else []
+
+
 def extras_among(name: str, files: Iterable[str]) -> tuple[str, ...]:
     """The extras that these files belong to."""
-    return tuple(extra for extra in EXTRAS if firmware_names(name, (extra,)).keys() & set(files))
+    return tuple(
+        extra for extra in EXTRAS if {*firmware_names(name, (extra,)), *fmu_names(name, (extra,))} & set(files)
+    )
 
 
 def firmware_files(code: Code, sources: dict[str, bytes], extras: tuple[str, ...], golden: Array) -> dict[str, bytes]:

@@ -18,10 +18,13 @@ class _Prefixes(Extension):
         return re.sub(r"\bNAME_", "{{ name | upper }}_", re.sub(r"\bname_", "{{ name }}_", source))
 
 
+def printable(text: str) -> str:
+    return "".join(letter if letter.isprintable() else " " for letter in text)
+
+
 def comment(text: str) -> str:
     """Text that cannot end a C comment, open one, or form a trigraph."""
-    printable = "".join(letter if letter.isprintable() else " " for letter in text)
-    return re.sub(r"(?<=\*)(?=/)|(?<=/)(?=\*)|(?<=\?)(?=\?)", " ", printable)
+    return re.sub(r"(?<=\*)(?=/)|(?<=/)(?=\*)|(?<=\?)(?=\?)", " ", printable(text))
 
 
 def float_literal(value: float) -> str:
@@ -34,13 +37,13 @@ def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("rmpcgen.templates", ""),
         undefined=jinja2.StrictUndefined,
-        autoescape=jinja2.select_autoescape(["html.j2"]),
+        autoescape=jinja2.select_autoescape(["html.j2", "xml.j2"]),
         extensions=[_Prefixes],
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters.update(comment=comment, float_literal=float_literal)
+    environment.filters.update(comment=comment, printable=printable, float_literal=float_literal)
     return environment
 
 

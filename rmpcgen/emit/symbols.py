@@ -9,16 +9,18 @@ import re
 _TOKEN = re.compile(r'/\*.*?\*/|"(?:\\.|[^"\\\n])*"|#include [^\n]*|(?:->|\.)\w+|\b([A-Za-z]\w*)(\()?', re.DOTALL)
 _FUNCTION = re.compile(r"^(?:LOCAL|static) [^(=\n]*?(\w+)\(", re.MULTILINE)
 _TYPE = re.compile(r"^(?:typedef [^(\[;\n]*?|\} |typedef enum \{.*\} )(\w+)(?: __attribute__.*|\[.*\])?;", re.MULTILINE)
-_FOREIGN = "PROGMEM", "RMPCGEN_ALLOW_FAST_MATH"
+_FOREIGN = "NULL", "PROGMEM", "RMPCGEN_ALLOW_FAST_MATH"
 
 
-def _mentioned(text: str) -> set[str]:
-    return {token[1] for token in _TOKEN.finditer(text) if token[1]}
+def public_symbols(header: str, name: str) -> set[str]:
+    symbols = (token[1] for token in _TOKEN.finditer(header) if token[1])
+    return {each for each in symbols if each.startswith((f"{name}_", f"{name.upper()}_"))}
 
 
 def prefixed(source: str, header: str, name: str, private_too: bool = True) -> str:
-    """Functions and types get `name_`, and constants `NAME_`. A constant such as NX becomes the header's own NAME_NX."""
-    public, functions, types = _mentioned(header), set(_FUNCTION.findall(source)), set(_TYPE.findall(source))
+    """Functions and types get `name_`, and constants `NAME_`. So NX becomes the header's own NAME_NX."""
+    public = public_symbols(header, name)
+    functions, types = set(_FUNCTION.findall(source)), set(_TYPE.findall(source))
 
     def renamed(token: re.Match[str]) -> str:
         symbol, is_called = token[1], bool(token[2])
@@ -26,7 +28,11 @@ def prefixed(source: str, header: str, name: str, private_too: bool = True) -> s
             return token[0]
         if symbol.isupper() and (private_too or f"{name.upper()}_{symbol}" in public):
             return f"{name.upper()}_{token[0]}"
-        return f"{name}_{token[0]}" if private_too and (symbol in types or (is_called and symbol in functions)) else token[0]
+        return (
+            f"{name}_{token[0]}"
+            if private_too and (symbol in types or (is_called and symbol in functions))
+            else token[0]
+        )
 
     return _TOKEN.sub(renamed, source)
 

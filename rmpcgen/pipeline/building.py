@@ -25,8 +25,8 @@ from rmpcgen.records import Progress, silent
 from rmpcgen.report.record import Report
 from rmpcgen.runner.calls import Machine
 from rmpcgen.spec import Source, SpecLike, load_spec
-from rmpcgen.store.folder import publish, written_files
-from rmpcgen.store.record import FILE, Controller, spec_file
+from rmpcgen.store.folder import FILE, publish, written_files
+from rmpcgen.store.record import Controller, spec_file
 from rmpcgen.store.saving import dump
 from rmpcgen.teacher import Labels, Workers, join
 from rmpcgen.training.learn import History, Learned, check_device, learn

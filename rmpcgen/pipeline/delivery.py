@@ -10,7 +10,7 @@ import numpy as np
 
 from rmpcgen.certificate.guard import make_guard
 from rmpcgen.emit.controller import controller_files, controller_names
-from rmpcgen.emit.firmware import EXTRAS, firmware_names
+from rmpcgen.emit.firmware import EXTRAS, firmware_names, fmu_names
 from rmpcgen.errors import InputError
 from rmpcgen.network import Network
 from rmpcgen.network.quantise import quantise
@@ -18,8 +18,8 @@ from rmpcgen.problem.interface import make_interface
 from rmpcgen.runner.machines import Native
 from rmpcgen.runner.tools import require, require_all
 from rmpcgen.spec import Source
-from rmpcgen.store.folder import check_free, write_file, written_files
-from rmpcgen.store.record import FILE, Code, Controller, spec_file
+from rmpcgen.store.folder import FILE, check_free, write_file, written_files
+from rmpcgen.store.record import Code, Controller, spec_file
 from rmpcgen.target import Target, load_target
 from rmpcgen.training.linear import resting_law
 from rmpcgen.verification.files import left_over
@@ -36,7 +36,8 @@ class Delivery:
     def names(self, name: str) -> list[str]:
         """Every file that the folder will hold."""
         own = controller_names(name, self.target.runs == "cuda")
-        return [*own, spec_file(name), *firmware_names(name, self.extras), "report.html", "report.json", FILE]
+        extras = [*firmware_names(name, self.extras), *fmu_names(name, self.extras)]
+        return [*own, spec_file(name), *extras, "report.html", "report.json", FILE]
 
 
 def check_output(out: Path, names: list[str], source: Source) -> list[str]:

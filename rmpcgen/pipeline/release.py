@@ -7,11 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from rmpcgen.emit.firmware import firmware_files
+from rmpcgen.emit.firmware import firmware_files, fmu_names
 from rmpcgen.errors import CheckError, InputError
 from rmpcgen.pipeline.assessment import assess
 from rmpcgen.pipeline.checks import cross_verdicts
 from rmpcgen.pipeline.delivery import Delivery, check_output, choose_delivery, compiled, host_for, make_code
+from rmpcgen.pipeline.fmu import fmu
 from rmpcgen.pipeline.opening import load_current
 from rmpcgen.pipeline.simulating import standard_simulation, with_linear_law
 from rmpcgen.records import Progress, silent
@@ -21,8 +22,8 @@ from rmpcgen.report.wording import capped_notes
 from rmpcgen.runner.calls import Machine
 from rmpcgen.spec import load_spec
 from rmpcgen.spec.schema import Budget
-from rmpcgen.store.folder import FAILED_REPORTS, digest, has_digest, publish, write_file, written_files
-from rmpcgen.store.record import FILE, Controller, Export, spec_file
+from rmpcgen.store.folder import FAILED_REPORTS, FILE, digest, has_digest, publish, write_file, written_files
+from rmpcgen.store.record import Controller, Export, spec_file
 from rmpcgen.store.saving import dump
 from rmpcgen.target import Target
 from rmpcgen.verification.budget import Footprint, check_budget, measure_footprint, time_notes
@@ -105,6 +106,7 @@ def release(
     insist(report.verdicts)
     golden = golden_vectors(host) if "selftest" in delivery.extras else np.zeros(0)
     files |= firmware_files(code, files, delivery.extras, golden)
+    files |= {file: fmu(code, files) for file in fmu_names(name, delivery.extras)}
     export = Export(target.name, code, golden, {file: digest(content) for file, content in sorted(files.items())})
     files |= {f"report.{kind}": content for kind, content in reports.items()}
     publish(out, files | {spec_file(name): controller.source.text.encode(), FILE: dump(controller, export)})

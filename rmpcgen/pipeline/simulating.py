@@ -18,7 +18,8 @@ from rmpcgen.report.record import as_json
 from rmpcgen.report.runs import phase_plot, trajectory_plot
 from rmpcgen.report.sheets import sheet
 from rmpcgen.report.wording import NO_NETWORK, simulation_notes
-from rmpcgen.runner.calls import Answer, Machine
+from rmpcgen.runner.calls import Machine
+from rmpcgen.runner.status import Answer
 from rmpcgen.store.folder import check_free, publish
 from rmpcgen.store.record import Controller
 from rmpcgen.target import load_target

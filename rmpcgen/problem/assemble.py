@@ -16,6 +16,7 @@ from rmpcgen.problem.modes import typical_move
 from rmpcgen.problem.moving_limits import read_moving_limits
 from rmpcgen.problem.operating_point import about_rest, read_operating_point
 from rmpcgen.problem.outputs import read_outputs, state_error
+from rmpcgen.problem.ports import signal_names
 from rmpcgen.problem.record import EXTENT, Choices, Frame, Problem
 from rmpcgen.problem.region import read_region, within_reach
 from rmpcgen.problem.scheduling import about_moving_rest, for_the_guard, with_measured
@@ -30,12 +31,6 @@ _FARTHEST_ORIGIN = 1e5  # in scales: float32 then resolves the region to under 1
 
 def _power_of_two(value: Array) -> Array:
     return np.asarray(np.exp2(np.ceil(np.log2(value))))
-
-
-def _names(key: str, given: list[str] | None, letter: str, count: int) -> tuple[str, ...]:
-    if given is not None and len(given) != count:
-        raise InputError(f"{key} has {len(given)} names, but the matrices call for {count}.")
-    return tuple(given or (f"{letter}{i + 1}" for i in range(count)))
 
 
 def _disturbance(spec: Spec, family: Family) -> tuple[Array, Array, Array]:
@@ -133,7 +128,9 @@ def assemble(spec: Spec, choices: Choices | None = None, at: Mapping[str, float]
     """
     family = read_family(spec)
     n, m = family.n, family.m
-    names = _names("plant.states", spec.plant.states, "x", n) + _names("plant.inputs", spec.plant.inputs, "u", m)
+    names = signal_names("plant.states", spec.plant.states, "x", n) + signal_names(
+        "plant.inputs", spec.plant.inputs, "u", m
+    )
     stated = read_operating_point(spec, family, names[:n])
     E, w_min, w_max = _disturbance(spec, family)
     family, origin = about_rest(spec, family, stated)

@@ -4,6 +4,7 @@ import numpy as np
 
 from rmpcgen.errors import CheckError, InputError
 from rmpcgen.problem.modes import named_states, unseen_mode
+from rmpcgen.problem.ports import row_names
 from rmpcgen.problem.record import Frame, Outputs
 from rmpcgen.records import Array
 from rmpcgen.spec import arrays, schema
@@ -28,8 +29,7 @@ def state_error(given: schema.Sensor, n: int) -> Array:
 
 def _names(given: schema.Sensor, C: Array, states: tuple[str, ...]) -> tuple[str, ...]:
     if given.outputs is None:
-        is_state = (np.count_nonzero(C, axis=1) == 1) & (C.sum(1) == 1)
-        return tuple(states[row.argmax()] if is_state[i] else f"y{i + 1}" for i, row in enumerate(C))
+        return row_names(C, states)
     if len(given.outputs) != len(C):
         raise InputError(f"sensor.outputs has {len(given.outputs)} names, but sensor.C has {len(C)} rows.")
     return tuple(given.outputs)

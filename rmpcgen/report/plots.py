@@ -19,7 +19,8 @@ from rmpcgen.goal import Goal
 from rmpcgen.problem import Problem
 from rmpcgen.problem.describe import resolved_limits
 from rmpcgen.records import Array
-from rmpcgen.runner.calls import Answer, Machine
+from rmpcgen.runner.calls import Machine
+from rmpcgen.runner.status import Answer
 from rmpcgen.verification.loop import Compiled
 from rmpcgen.verification.region import Certified
 

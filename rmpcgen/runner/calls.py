@@ -26,17 +26,6 @@ class Op(IntEnum):
     TABLE = 11  # and up: the checksum of each table
 
 
-class Answer(IntEnum):
-    """NAME_status."""
-
-    OK = 0
-    FALLBACK = 1
-    SOFTENED = 2
-    OUTSIDE = 3
-    BAD_INPUT = 4
-    STARTING = 5
-
-
 def layout(code: Code) -> np.dtype[Any]:
     frame, kinds = code.problem.frame, {"int32_t": "<i4", "float": "<f4"}
     state = [(each.name, kinds[each.ctype], (each.count,) if each.count else ()) for each in state_fields(code)]

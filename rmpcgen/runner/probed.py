@@ -28,7 +28,7 @@ class Probed(Native):
         target = replace(load_target("host"), compiler=compiler, flags=("-O1", "-fwrapv"))
         with tempfile.TemporaryDirectory(prefix="rmpcgen-") as name:
             folder, source = Path(name), Path(name, f"{code.name}.c")
-            headers = {each: render(f"harness/{each}") for each in ("stdint.h", "stdbool.h")}
+            headers = {each: render(f"harness/{each}") for each in ("stdint.h", "stdbool.h", "stddef.h")}
             for file, content in (c_files(code, private_prefix=False) | headers).items():
                 (folder / file).write_bytes(content)
             # With no macro predefined, the source is plain C99.

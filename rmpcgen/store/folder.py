@@ -18,9 +18,11 @@ from pathlib import Path
 from filelock import FileLock
 
 from rmpcgen.errors import InputError
+from rmpcgen.spec import read_text
 
 _HIDDEN = ".rmpcgen"
 _MANIFEST = "files.json"
+FILE = "controller.json"
 SPEC_SUFFIX = ".spec.toml"
 FAILED_REPORTS = "report.failed.json", "report.failed.html"
 
@@ -178,3 +180,10 @@ def publish(folder: Path, files: Mapping[str, bytes]) -> None:
             finally:
                 shutil.rmtree(staged, ignore_errors=True)
                 _finish(folder)
+
+
+def stored_text(folder: Path) -> str:
+    finish_pending(folder)
+    if not (folder / FILE).is_file():
+        raise InputError(f"{folder} holds no {FILE}: give the folder that `rmpcgen build` or `train` wrote.")
+    return read_text(folder / FILE)

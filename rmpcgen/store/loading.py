@@ -25,11 +25,11 @@ from rmpcgen.problem.interface import make_interface
 from rmpcgen.problem.measured import Polynomials
 from rmpcgen.problem.observer import ObserverChoices
 from rmpcgen.records import Array
-from rmpcgen.spec import Spec, parse_spec, read_text
+from rmpcgen.spec import Spec, parse_spec
 from rmpcgen.store import schema
-from rmpcgen.store.folder import finish_pending, written_files
+from rmpcgen.store.folder import FILE, stored_text, written_files
 from rmpcgen.store.migration import from_format_1
-from rmpcgen.store.record import FILE, Code, Controller, Export, Stored
+from rmpcgen.store.record import Code, Controller, Export, Stored
 from rmpcgen.store.saving import Constants
 from rmpcgen.target import load_target
 from rmpcgen.teacher import Labels, Status
@@ -251,12 +251,9 @@ def _export(stored: schema.Export, controller: Controller) -> Export:
 
 
 def load(folder: Path) -> Stored:
-    finish_pending(folder)
-    path = folder / FILE
-    if not path.is_file():
-        raise InputError(f"{folder} holds no {FILE}: give the folder that `rmpcgen build` or `train` wrote.")
+    path, text = folder / FILE, stored_text(folder)
     try:
-        data = json.loads(read_text(path))
+        data = json.loads(text)
         if data["format"] > schema.FORMAT:
             raise InputError(
                 f"{path} has format {data['format']}, and this version reads up to {schema.FORMAT}: upgrade rmpcgen."

@@ -18,8 +18,6 @@ from rmpcgen.teacher import Labels
 from rmpcgen.training.learn import History
 from rmpcgen.version import VERSION
 
-FILE = "controller.json"
-
 
 def spec_file(name: str) -> str:
     return name + SPEC_SUFFIX

@@ -11,7 +11,8 @@ from rmpcgen.estimator.loop import calm_vertices, felt_noise
 from rmpcgen.problem import Problem
 from rmpcgen.problem.lqr import settling_steps
 from rmpcgen.records import Array
-from rmpcgen.runner.calls import Answer, Machine
+from rmpcgen.runner.calls import Machine
+from rmpcgen.runner.status import Answer
 from rmpcgen.tuning.job import Cases, Job, Proposer, Runs
 from rmpcgen.verification.loop import Compiled
 
@@ -41,7 +42,9 @@ class Guarded:
         policy = self._policy(drawn, [np.full((len(z), self.problem.m), np.nan)])
         usable = (policy(z)[1] <= Answer.SOFTENED) & self.job.plants.within_limits(z)
         # Where nearly nothing is certified, the few cases that are must serve for all three.
-        kept = np.resize(np.flatnonzero(usable) if usable.any() else np.arange(len(z)), max(int(usable.sum()), 3 * _JUDGED))
+        kept = np.resize(
+            np.flatnonzero(usable) if usable.any() else np.arange(len(z)), max(int(usable.sum()), 3 * _JUDGED)
+        )
         cases = drawn[torch.tensor(kept)]
         self.judged, self.unseen, self.cases = cases[:_JUDGED], cases[_JUDGED : 2 * _JUDGED], cases[2 * _JUDGED :]
 

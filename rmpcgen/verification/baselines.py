@@ -7,7 +7,7 @@ from rmpcgen.problem import Problem
 from rmpcgen.problem.interface import make_interface
 from rmpcgen.problem.lqr import nominal_lqr
 from rmpcgen.records import Array
-from rmpcgen.runner.calls import Answer
+from rmpcgen.runner.status import Answer
 from rmpcgen.teacher import Teacher, label_batch
 from rmpcgen.verification.loop import Policy
 

@@ -13,7 +13,8 @@ from rmpcgen.problem.lqr import nominal_lqr
 from rmpcgen.problem.observer import MOST_ERROR
 from rmpcgen.problem.setpoints import setpoint_scale
 from rmpcgen.records import Array
-from rmpcgen.runner.calls import Answer, Machine, Op, make_calls
+from rmpcgen.runner.calls import Machine, Op, make_calls
+from rmpcgen.runner.status import Answer
 from rmpcgen.store.record import Code
 
 RANDOM, HOSTILE, PUSHING = -1, -2, -3  # a run's plant is one of these, or the index of a fixed vertex

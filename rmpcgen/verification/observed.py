@@ -12,7 +12,7 @@ from rmpcgen.emit.state import Phase
 from rmpcgen.problem.interface import EPS, make_interface
 from rmpcgen.problem.observer import MOST_ERROR
 from rmpcgen.records import Array
-from rmpcgen.runner.calls import Answer
+from rmpcgen.runner.status import Answer
 from rmpcgen.store.record import Code
 from rmpcgen.verification.reference import Reference, Rough
 

@@ -9,7 +9,7 @@ from rmpcgen.emit.moving import reading_constants
 from rmpcgen.emit.state import Phase, Reading
 from rmpcgen.problem.interface import FLOAT
 from rmpcgen.records import Array
-from rmpcgen.runner.calls import Answer
+from rmpcgen.runner.status import Answer
 from rmpcgen.store.record import Code
 from rmpcgen.verification.reference import Reference
 

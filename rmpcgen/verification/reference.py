@@ -13,7 +13,7 @@ from rmpcgen.certificate.record import BISECTIONS
 from rmpcgen.emit.tables import load_factors, middle_plant, tracked_outputs, working_setpoint
 from rmpcgen.problem.interface import EPS
 from rmpcgen.records import Array
-from rmpcgen.runner.calls import Answer
+from rmpcgen.runner.status import Answer
 from rmpcgen.store.record import Code
 
 Rough = tuple[Array, Array]

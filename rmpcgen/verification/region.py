@@ -11,7 +11,8 @@ from rmpcgen.problem import Problem
 from rmpcgen.problem.record import EXTENT
 from rmpcgen.proof import final_set
 from rmpcgen.records import Array
-from rmpcgen.runner.calls import Answer, Machine
+from rmpcgen.runner.calls import Machine
+from rmpcgen.runner.status import Answer
 from rmpcgen.verification.loop import Compiled
 from rmpcgen.verification.states import certified_states
 

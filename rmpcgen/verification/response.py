@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rmpcgen.problem import Frame
+from rmpcgen.problem.ports import row_names
 from rmpcgen.problem.record import EXTENT
 from rmpcgen.records import Array
 
@@ -38,13 +39,8 @@ class Outputs:
 
 
 def outputs(frame: Frame) -> Outputs:
-    """An output that is one state has that state's name."""
     C = frame.tracking.C if frame.tracking else np.eye(frame.nx)
-    names = [
-        frame.states[row.argmax()] if np.count_nonzero(row) == 1 == row.max() else f"y{i + 1}"
-        for i, row in enumerate(C)
-    ]
-    return Outputs(tuple(names), C, C @ frame.origin[: frame.nx], np.abs(C) @ frame.scale[: frame.nx])
+    return Outputs(row_names(C, frame.states), C, C @ frame.origin[: frame.nx], np.abs(C) @ frame.scale[: frame.nx])
 
 
 def _last(y: Array, parts: int) -> Array:

@@ -10,7 +10,8 @@ from rmpcgen.network.integer import counts, integer_law
 from rmpcgen.network.pytorch import evaluate
 from rmpcgen.problem.interface import EPS
 from rmpcgen.records import Array
-from rmpcgen.runner.calls import Answer, Op
+from rmpcgen.runner.calls import Op
+from rmpcgen.runner.status import Answer
 from rmpcgen.store.record import Code
 from rmpcgen.verification.observed import Observed
 from rmpcgen.verification.read import Read

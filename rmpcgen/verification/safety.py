@@ -8,7 +8,8 @@ from rmpcgen.problem.lqr import settling_steps
 from rmpcgen.problem.observer import MOST_ERROR
 from rmpcgen.proof import final_set, violations
 from rmpcgen.records import Array
-from rmpcgen.runner.calls import Answer, Machine, Op
+from rmpcgen.runner.calls import Machine, Op
+from rmpcgen.runner.status import Answer
 from rmpcgen.store.record import Code
 from rmpcgen.verification.loop import Compiled, Loop, close_loop, mixed_plants, sampled
 from rmpcgen.verification.region import share_in_final_set

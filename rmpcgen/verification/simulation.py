@@ -9,7 +9,8 @@ import numpy as np
 from rmpcgen.problem import Problem
 from rmpcgen.problem.lqr import settling_steps
 from rmpcgen.records import Array, Progress
-from rmpcgen.runner.calls import Answer, Machine
+from rmpcgen.runner.calls import Machine
+from rmpcgen.runner.status import Answer
 from rmpcgen.teacher import prepare
 from rmpcgen.verification.baselines import clipped_lqr, interpolated_table, online_lmi
 from rmpcgen.verification.loop import Compiled, Loop, Policy, Runs

@@ -10,7 +10,8 @@ from rmpcgen.problem.describe import listed
 from rmpcgen.problem.lqr import settling_steps
 from rmpcgen.problem.setpoints import held_range
 from rmpcgen.records import Array
-from rmpcgen.runner.calls import Answer, Machine, Op
+from rmpcgen.runner.calls import Machine, Op
+from rmpcgen.runner.status import Answer
 from rmpcgen.verification.loop import Compiled, Loop, Runs, close_loop, mixed_plants
 from rmpcgen.verification.states import certified_states
 from rmpcgen.verification.verdict import Verdict

@@ -1,4 +1,7 @@
+import json
 import re
+import subprocess
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,8 +10,9 @@ from support import compiled_from, quick, sh
 import rmpcgen
 from rmpcgen.emit.render import float_literal
 from rmpcgen.emit.source import c_files
-from rmpcgen.runner.calls import Answer, Op
+from rmpcgen.runner.calls import Op
 from rmpcgen.runner.machines import Native
+from rmpcgen.runner.status import Answer
 from rmpcgen.store.loading import load
 from rmpcgen.target import load_target
 
@@ -82,20 +86,51 @@ def test_wild_inputs_are_clean_under_the_sanitizers(file, tmp_path):
     assert sh(tmp_path / "fuzz", env={"ASAN_OPTIONS": "detect_leaks=0"}) == ""
 
 
-def test_two_controllers_link_into_one_program(built, tmp_path):
-    files = source(built("paper")), source(built("cruise", "fixed"))
-    includes = "".join(f'#include "{file.with_suffix(".h")}"\n' for file in files)
+def test_controllers_of_every_kind_share_one_translation_unit(built, tmp_path):
+    kinds = [("paper", "float"), ("cruise", "fixed"), ("encoder", "float"), ("drive", "float"), ("delay", "fixed")]
+    files = [source(built(*each)) for each in kinds]
+    for file in files[2:4]:  # under a second name, so that each of their symbols is there twice
+        code = load(file.parent).export.code
+        twin = replace(code.source, spec=code.source.spec.model_copy(update={"name": f"twin_{code.name}"}))
+        for name, content in c_files(replace(code, source=twin)).items():
+            (tmp_path / name).write_bytes(content)
+    includes = "".join(f'#include "{file}"\n' for file in (*files, *tmp_path.glob("*.c")))
     (tmp_path / "main.c").write_text(
         includes + "int main(void) { paper_reactor_state a; cruise_state b; float x[2] = {0, 0}, v = 20, u, f;"
         "paper_reactor_init(&a); cruise_init(&b); paper_reactor_step(&a, x, &u); cruise_step(&b, &v, &f);"
         "return !(u == 0 && f == 1000); }"
     )
-    sh("cc", tmp_path / "main.c", *files, "-o", tmp_path / "both")
-    assert sh(tmp_path / "both") == ""
+    sh("cc", *STRICT, tmp_path / "main.c", "-o", tmp_path / "all")
+    assert sh(tmp_path / "all") == ""
+
+
+@pytest.mark.parametrize("flag", ["-Ofast", "-ffinite-math-only", "-funsafe-math-optimizations"])
+def test_fast_math_does_not_compile_unless_it_is_allowed(built, flag):
+    command = ["cc", "-fsyntax-only", flag, source(built("table"))]
+    assert "RMPCGEN_ALLOW_FAST_MATH" in subprocess.run(command, capture_output=True, text=True).stderr
+    assert sh(*command, "-DRMPCGEN_ALLOW_FAST_MATH") == ""
+
+
+def test_the_header_states_what_the_proof_rests_on(built):
+    folder = built("cruise")
+    header, certified = (
+        (folder / "cruise.h").read_text(),
+        json.loads((folder / "report.json").read_text())["certificate"],
+    )
+    assert all(each in header for each in ("parameters.m = [900, 1400]", "cost.R = 1e-06", "CRUISE_DT 0.1f"))
+    macros = {name: float(value) for name, value in re.findall(r"#define CRUISE_(\w+) \{(\S+)f\}", header)}
+    assert [macros[each] for each in ("U_MIN", "DU_MAX", "R_MAX", "U0")] == [-1500, 300, 25, 1000]
+    assert macros["FINAL_SET"] == pytest.approx(certified["final_set"][0])
+    assert certified["extent_min"][0] <= 20 + macros["CERTIFIED_MIN"] < 15 < 25 < 20 + macros["CERTIFIED_MAX"]
+    assert 20 + macros["CERTIFIED_MAX"] <= certified["extent_max"][0]
 
 
 def test_input_limits_and_statuses_survive_fast_math(built):
-    machine = Native(load(built("cruise")).export.code, built("cruise"), load_target("host").using(None, "-Ofast"))
+    machine = Native(
+        load(built("cruise")).export.code,
+        built("cruise"),
+        load_target("host").using(None, "-Ofast -DRMPCGEN_ALLOW_FAST_MATH"),
+    )
     x, state = np.array([[np.nan], [np.inf], [-np.inf], [3e38], [-3e38], [20.0]]), machine.fresh_states(6)
     state = machine.call(Op.SET_INPUT, state=state, u=np.full((6, 1), 1700))["state"]
     done = machine.call(Op.GUARD, x, state, np.full((6, 1), np.nan))

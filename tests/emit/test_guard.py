@@ -1,5 +1,6 @@
 """The promises, on the compiled step, against proposers, plants and sensors that do their worst."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -11,8 +12,9 @@ import rmpcgen
 from rmpcgen.emit.source import c_files
 from rmpcgen.pipeline.delivery import choose_delivery, make_code
 from rmpcgen.proof import final_set
-from rmpcgen.runner.calls import Answer, Op
+from rmpcgen.runner.calls import Op
 from rmpcgen.runner.machines import Native
+from rmpcgen.runner.status import Answer
 from rmpcgen.store.loading import load
 from rmpcgen.verification.crosscheck import check_machine
 from rmpcgen.verification.loop import Compiled, close_loop, mixed_plants
@@ -57,9 +59,7 @@ def test_limits_hold_between_samples_and_the_adversary_sees_it_if_they_do_not(bu
     world = World(SPRING, machine_of(controller, tmp_path), 300)
     assert world.attack(40) == set()
     assert world.nearest > 0.93
-    unguarded = machine_of(
-        controller, tmp_path, edit=lambda text: text.replace("if (!keeps_limits(", "if (0 && !keeps_limits(")
-    )
+    unguarded = machine_of(controller, tmp_path, edit=lambda text: re.sub(r"!(\w+_keeps_limits)", r"0 && !\1", text))
     assert "between samples" in World(SPRING, unguarded, 300).attack(40)
 
 
@@ -106,7 +106,7 @@ def test_a_hostile_network_keeps_the_promises(built, tmp_path, how):
 
 def test_the_same_test_fails_without_the_guard(built, tmp_path):
     def unguarded(text):
-        return text.replace("if (offered && is_safe(", "if (offered || is_safe(")
+        return text.replace("if (offered && cart_pole_is_safe(", "if (offered || cart_pole_is_safe(")
 
     assert (
         min(breaches(machine_of(load(built("cart_pole")).controller, tmp_path, "negative", edit=unguarded), 200, 200))

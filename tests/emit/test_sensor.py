@@ -9,7 +9,8 @@ from support import compiled_from
 import rmpcgen
 from rmpcgen.certificate import Table
 from rmpcgen.proof import final_set
-from rmpcgen.runner.calls import Answer, Op
+from rmpcgen.runner.calls import Op
+from rmpcgen.runner.status import Answer
 from rmpcgen.verification.loop import Compiled
 from rmpcgen.verification.states import certified_states, on_edge
 

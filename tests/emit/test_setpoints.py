@@ -8,8 +8,9 @@ from support import compiled_from, edit, example, problem_of
 import rmpcgen
 from rmpcgen.pipeline.opening import compile_stored, machine_for
 from rmpcgen.proof import final_set
-from rmpcgen.runner.calls import Answer, Op
+from rmpcgen.runner.calls import Op
 from rmpcgen.runner.machines import Native
+from rmpcgen.runner.status import Answer
 from rmpcgen.store.loading import load
 from rmpcgen.target import load_target
 from rmpcgen.verification.loop import Runs
@@ -73,7 +74,7 @@ def test_the_network_follows_the_teacher_as_far_as_the_setpoint_leads(built):
 
 def test_a_setpoint_that_never_arrives_is_a_failed_verdict(copy):
     path = copy("servo") / "servo.c"
-    edit(path, r"if \(!has_arrived\(s\)\)", "if (0)")
+    edit(path, r"if \(!servo_has_arrived\(s\)\)", "if (0)")
     verdict = setpoint_runs(compile_stored(load(path.parent), path.parent))
     assert (verdict.result, "stops short" in verdict.detail) == ("failed", True)
 

@@ -49,7 +49,7 @@ def test_the_report_has_no_columns_for_a_baseline_that_was_not_run(built):
 def test_the_self_test_passes_unless_a_table_is_changed(copy, table):
     folder = copy("encoder")
     if table:
-        edit(folder / "encoder.c", rf"( {table}\[[^=]*= \{{\s*)", r"\g<1>0.9f * ")
+        edit(folder / "encoder.c", rf"(float ENCODER_{table}\[[^=]*= \{{\s*)", r"\g<1>0.9f * ")
     verdict = "< 3" if table else "!= 0"
     (folder / "main.c").write_text(
         f"int encoder_selftest(void);\nint main(void) {{ return encoder_selftest() {verdict}; }}\n"

@@ -15,7 +15,8 @@ from rmpcgen.network import Network
 from rmpcgen.pipeline.delivery import choose_delivery, compiled
 from rmpcgen.pipeline.trial import run_trial
 from rmpcgen.problem.interface import make_interface
-from rmpcgen.runner.calls import Answer, Op
+from rmpcgen.runner.calls import Op
+from rmpcgen.runner.status import Answer
 from rmpcgen.spec import load_spec
 from rmpcgen.store.loading import load
 from rmpcgen.store.record import Code

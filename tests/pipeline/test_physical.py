@@ -7,7 +7,8 @@ from support import quick
 
 import rmpcgen
 from rmpcgen.pipeline.opening import machine_for
-from rmpcgen.runner.calls import Answer, Op
+from rmpcgen.runner.calls import Op
+from rmpcgen.runner.status import Answer
 
 
 def drive(folder, A, B, dt, x, steps, r=None, load=0.0, delay=False, noise=0.0):

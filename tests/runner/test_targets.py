@@ -81,6 +81,6 @@ def test_a_target_is_a_folder_and_a_missing_tool_is_named(built, tmp_path):
 
 
 def test_the_users_flags_reach_the_compiler(built):
-    assert rmpcgen.crosscheck(built("motor"), cflags="-Ofast -march=native")
+    assert rmpcgen.crosscheck(built("motor"), cflags="-Ofast -march=native -DRMPCGEN_ALLOW_FAST_MATH")
     with pytest.raises(rmpcgen.CheckError, match="no-such-flag"):
         rmpcgen.crosscheck(built("motor"), cflags="-fno-such-flag")

@@ -13,7 +13,7 @@ from support import ROOT, edit, edit_stored, needs, results, sh, with_crlf
 import rmpcgen
 from rmpcgen.dataset import uniform
 from rmpcgen.pipeline.opening import machine_for
-from rmpcgen.runner.calls import Answer
+from rmpcgen.runner.status import Answer
 from rmpcgen.store.loading import load
 from rmpcgen.store.saving import dump
 from rmpcgen.verification.loop import Compiled
@@ -129,7 +129,7 @@ def test_another_versions_c_is_called_through_its_public_interface_alone(copy):
     assert (
         results(rmpcgen.verify(folder).verdicts)["Proof"] == results(rmpcgen.crosscheck(folder))["Proof"] == "unknown"
     )
-    edit(source, r"offered && is_safe\(.*\)\)", "offered)")
+    edit(source, r"offered && motor_is_safe\(.*\)\)", "offered)")
     edit_stored(folder, adopt)
     with pytest.raises(rmpcgen.CheckError, match="Hostile runs failed"):
         rmpcgen.verify(folder)

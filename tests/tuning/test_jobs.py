@@ -8,7 +8,8 @@ from support import example, quick
 
 import rmpcgen
 from rmpcgen.pipeline.opening import machine_for
-from rmpcgen.runner.calls import Answer, Op
+from rmpcgen.runner.calls import Op
+from rmpcgen.runner.status import Answer
 from rmpcgen.tuning.choice import _proposer
 from rmpcgen.tuning.guarded import Guarded
 from rmpcgen.verification.loop import Compiled

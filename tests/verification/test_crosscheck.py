@@ -6,7 +6,7 @@ import onnx
 import onnxruntime
 import pytest
 from scipy.stats import binom
-from support import edit, edit_stored
+from support import edit, edit_c, edit_stored
 
 import rmpcgen
 from rmpcgen.pipeline.opening import machine_for
@@ -26,7 +26,7 @@ def failures(folder):
 @pytest.mark.parametrize("table", ["WEIGHTS_1", "L", "GAIN", "NEXT", "LIMIT_HIGH"])
 def test_the_least_change_of_one_constant_fails(copy, table):
     folder = copy("motor")
-    pattern = rf"( {table}\[\d+\][^=]*= {{\s*)([^f]+)f"
+    pattern = rf"(MOTOR_{table}\[\d+\][^=]*= {{\s*)([^f]+)f"
     edit(
         folder / "motor.c", pattern, lambda found: f"{found[1]}{np.nextafter(np.float32(found[2]), np.float32(9e9))!s}f"
     )
@@ -36,37 +36,37 @@ def test_the_least_change_of_one_constant_fails(copy, table):
 @pytest.mark.parametrize(
     ("name", "old", "new", "check"),
     [
-        ("motor", r"i < 3; i\+\+\) guess", "i < 1; i++) guess", "Network on random states"),
+        ("motor", r"i < 3; i\+\+", "i < 1; i++", "Network on random states"),
         *[
             (name, old, new, "Guarded steps")
             for name, old, new in [
                 ("motor", r"offered && is_safe\(.*\)\)", "offered)"),
                 ("motor", r"offered && is_safe\(.*\)\)", "0)"),
-                ("spring", r"if \(!keeps_limits.*", ""),
-                ("spring", r" && value \+ margin <= AT\(LIMIT_HIGH\[i\]\)", ""),
+                ("spring", r"if \(!keeps_limits.*", "if (0) {"),
+                ("spring", r" && value \+ margin <= LIMIT_HIGH\[i\]", ""),
                 ("motor", r"s->clock--", ""),
                 ("motor", r"settled \? TERMINAL_SETS : ", ""),
-                ("motor", r"if \(offered\) correct.*", ""),
-                ("motor", r"if \(!all_finite\(x, NX\)\) return hold\(s, u\);", ""),
+                ("motor", r" correct\(s, .*", ""),
+                ("motor", r"return hold\(s, u\);", ""),
                 ("delay", r"point, KEEP", "point, ENTER"),
-                ("delay", r"(radius = AT\(|thresholds = )NEXT", r"\1ENTER"),
-                ("spring", r"const int is_clear = .*", "const int is_clear = 1;"),
+                ("delay", r"(radius = |thresholds = )NEXT", r"\1ENTER"),
+                ("spring", r"const bool is_clear = .*", "const bool is_clear = 1;"),
                 ("cruise", r"if \(slack >= PRODUCT\(REACH, face, size\)\)", "if (1)"),
                 ("cruise", r"if \(enter\(s, point, ROOM, HARD_SETS\)\)", "if (1)"),
                 ("cruise", r"estimate_load\(s, point\);", ""),
-                ("cruise", r" \+ AT\(BIAS\[g \* NZ \+ 0\]\)", ""),
-                ("cruise", r"s->given_up \|= s->started;", ""),
+                ("cruise", r" \+ BIAS\[g \* NZ\]", ""),
+                ("cruise", r"if \(s->started != 0\)", "if (0)"),
             ]
         ],
-        ("motor", r"int j, changed", "int j changed", "Compile and run"),
-        ("motor", r"estimate\(s, x, seen\);", "__builtin_trap();", "Compile and run"),
+        ("motor", r"int turn, j", "int turn j", "Compile and run"),
+        ("motor", r"take_sample\(s, x, seen\);", "__builtin_trap();", "Compile and run"),
     ],
 )
 def test_spoiled_logic_fails(copy, monkeypatch, full_random_calls, name, old, new, check):
     folder = copy(name)
     if name == "delay":  # a wrong threshold shows only in a call that falls between it and the right one
         monkeypatch.setattr("rmpcgen.pipeline.checks._CALLS", full_random_calls)
-    edit(min(folder.glob("*.c")), old, new)
+    edit_c(min(folder.glob("*.c")), old, new)
     assert check in failures(folder)
 
 
@@ -103,7 +103,7 @@ def test_the_onnx_graph_treats_nan_and_infinity_as_the_c_does(built, name):
 
 
 def test_with_no_network_the_linear_law_is_checked(copy):
-    edit((folder := copy("table")) / "antenna.c", r"move\[i\] = clamp", "move[i] = 0.999f * clamp")
+    edit_c((folder := copy("table")) / "antenna.c", r"move\[i\] = clamp", "move[i] = 0.999f * clamp")
     assert "Network on random states" in failures(folder)
 
 

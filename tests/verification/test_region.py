@@ -4,7 +4,8 @@ from support import results
 
 import rmpcgen
 from rmpcgen.pipeline.opening import machine_for
-from rmpcgen.runner.calls import Answer, Op
+from rmpcgen.runner.calls import Op
+from rmpcgen.runner.status import Answer
 
 # x+ = 2 x + u + w with |u| <= 1: no controller keeps more than |x| <= 1 - w_max, a tenth of this region at most.
 UNSTABLE = {
