@@ -69,7 +69,7 @@ def _parameter_values(plant, run):
     return values
 
 
-def score(plant, controller, scenarios, index):
+def score(plant, controller, scenarios, index, watch=lambda x, r, u: None):
     """Does one run. Its index seeds the noise and the disturbance, so every controller meets the same."""
     run, rng = scenarios["run"][index], np.random.default_rng(index)
     values, checks = _parameter_values(plant, run), CHECKS_PER_SAMPLE if plant.family.dt else 1
@@ -84,6 +84,7 @@ def score(plant, controller, scenarios, index):
         r = setpoints.get(k, r)
         misread = plant.reading_error * rng.uniform(-NOISE_SHARE, NOISE_SHARE, len(plant.measured))
         u = controller.step(plant.sensed @ x + plant.y_error * noise, r, values[k, plant.measured] + misread)
+        watch(x, r, u)
         x_rest, u_rest = plant.rest(model, r)
         terms = (x - x_rest, plant.Q), (u - u_rest, plant.R), (u - previous, plant.dR)
         cost += sum(error @ weight @ error for error, weight in terms)

@@ -133,7 +133,7 @@ class _Selection:
         """Whether some of an ellipsoid's edge lies outside the rivals, so that the guard would ever choose it."""
         directions = np.random.default_rng(0).normal(size=(200, self.margins.d))
         edge = each.shape.farthest(directions) * 0.99
-        return not rivals or (Table(tuple(rivals)).levels(edge) > 1).all(1).mean() > 0.05
+        return not rivals or bool((Table(tuple(rivals)).levels(edge) > 1).all(1).mean() > 0.05)
 
     def _ending_closer(self, sets: list[InvariantSet]) -> list[InvariantSet]:
         """Leave out the owner of the widest terminal set, again and again, and keep the best table on the way."""

@@ -94,7 +94,7 @@ def c_files(code: Code, cuda: bool = False, private_prefix: bool = True) -> dict
     if cuda:
         templates |= {"cuh": "cuda/batch.cuh", "cu": "cuda/batch.cu"}
     texts = {suffix: render(template, **values).decode() for suffix, template in templates.items()}
-    source = without_macros(texts["c"], cuda, code.kernel.in_flash, values["unrolls"])
+    source = without_macros(texts["c"], cuda, code.kernel.in_flash, bool(values["unrolls"]))
     texts["c"] = prefixed(source, texts["h"], code.name, private_prefix)
     return {f"{code.name}.{suffix}": text.encode() for suffix, text in texts.items()}
 

@@ -45,7 +45,7 @@ def without_macros(source: str, on_device: bool, in_flash: bool, unrolls: bool) 
         source = re.sub(rf"^{macro}", meaning, source, flags=re.MULTILINE)
     source = source if unrolls else re.sub(r" *UNROLL\n", "", source)
     # AT's argument has parentheses only within an index, as in  AT(SIZE[AT(PLACE[k])]).
-    count = not in_flash
+    count = 0 if in_flash else 1
     while count:
         source, count = re.subn(r"\bAT\(((?:[^()]|(?<!AT)\([^()]*\))*)\)", r"\1", source)
     return source

@@ -1,7 +1,7 @@
 """Find every test in the guard's C, and put a probe on it. The list comes from the source, so it cannot leave one out.
 
 A test is a comparison of signals, either side of a clamp, or a check that values are finite. Comparisons of loop
-counters, indexes and statuses only carry out what the tests decide.
+counters, indexes, pointers and statuses only carry out what the tests decide.
 """
 
 import re
@@ -63,6 +63,13 @@ def _is_signal(node: Node, signals: Mapping[str, bool]) -> bool:
     return any(_is_signal(child, signals) for child in node)
 
 
+def _compares_signals(node: Node, signals: Mapping[str, bool]) -> bool:
+    if not isinstance(node, c_ast.BinaryOp) or node.op not in _COMPARISONS:
+        return False
+    with_null = isinstance(node.right, c_ast.Cast) and isinstance(node.right.to_type.type, c_ast.PtrDecl)
+    return not with_null and _is_signal(node, signals)
+
+
 def _text(node: Node) -> str:
     text = CGenerator(reduce_parentheses=True).visit(node)
     return re.sub(r"dot\(&(\w+)\[[^]]*\], &?(\w+)[^)]*\)", r"\1 . \2", text)
@@ -90,7 +97,7 @@ class _Prober:
     def probed(self, node: Node, function: str, signals: Mapping[str, bool]) -> Node:
         """The node, with a probe on it and on each test within it."""
         number, called = None, _text(node.name) if isinstance(node, c_ast.FuncCall) else None
-        if isinstance(node, c_ast.BinaryOp) and node.op in _COMPARISONS and _is_signal(node, signals):
+        if _compares_signals(node, signals):
             number = self._comparison(function, node)
         elif called == "all_finite":
             number = self._number(Test(function, _text(node)))

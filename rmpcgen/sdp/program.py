@@ -122,7 +122,7 @@ class Program:
             if found.symmetric:
                 places = np.unique(np.minimum(places, places.T), return_inverse=True)[1].reshape(places.shape)
             index[found] = start + places
-            start += places.max() + 1
+            start += int(places.max()) + 1
         return index
 
     @cached_property

@@ -54,6 +54,21 @@ def test_the_adversary_breaks_nothing_on_random_plants(tmp_path, seed):
         assert [each for each in check_machine(machine, machine, 600) if each.failed] == []
 
 
+@pytest.mark.parametrize(
+    "limits",
+    [{"u_max": 0.1, "x_max": 1, "soft": "u"}, {"u_max": 1, "x_max": 1, "Psi": [[2]], "psi_max": 0.6, "soft": "psi"}],
+)
+def test_a_soft_limit_gives_way_only_under_its_status(tmp_path, limits):
+    """From x = 0.8 the unstable plant is lost with |u| <= 0.1, and one sample cannot bring it under 0.3."""
+    plant = {"time": "discrete", "A": [[[1.05]], [[1.06]]], "B": [[[0.2]]] * 2}
+    spec = SPRING | {"plant": plant, "cost": {"Q": 1, "R": 1}, "limits": limits, "region": {"x_max": 1}}
+    machine = machine_of(trained(spec, tmp_path), tmp_path)
+    far, near = machine.call(Op.STEP, np.array([[0.8], [0.1]]), machine.fresh_states(2))
+    assert (far["code"], near["code"] <= Answer.FALLBACK) == (Answer.SOFTENED, True)
+    assert 1.06 * 0.8 + 0.2 * far["u"][0] < 0.8
+    assert World(spec, machine, 100).attack(30) == set()
+
+
 def test_limits_hold_between_samples_and_the_adversary_sees_it_if_they_do_not(built, tmp_path):
     controller = load(built("spring")).controller
     world = World(SPRING, machine_of(controller, tmp_path), 300)

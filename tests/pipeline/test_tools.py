@@ -112,7 +112,13 @@ def test_the_fmu_closes_a_loop_with_the_cs_moves(built, tmp_path, parts):
         if k % parts == 0:
             u, status = loaded.step(x[0])
             for _ in range(20):
-                x += DT / 20 * np.array([x[1], (values["k"] * applied - values["b"] * x[1]) / values["J"]])
+                x += (
+                    DT
+                    / 20
+                    * np.array(
+                        [x[1], (values["torque_constant"] * applied - values["friction"] * x[1]) / values["inertia"]]
+                    )
+                )
             applied = u[0]
         assert (unit.getReal([ports[move]]), unit.getInteger([ports["status"]])) == ([u[0]], [status])
         unit.doStep(5 + k * DT / parts, DT / parts)

@@ -30,6 +30,13 @@ def test_every_plant_inside_the_ranges_is_enclosed(seed):
     assert problem.remainder.max() < 0.02
 
 
+def test_a_continuous_disturbance_is_integrated_over_the_sample_as_an_input_is():
+    plant = {"time": "continuous", "dt": 0.5, "A": -2, "B": 1}
+    spec = {"name": "lag", "plant": plant, "cost": {"Q": 1, "R": 1}, "limits": {"u_max": 1, "x_max": 1}}
+    problem = problem_of(spec | {"disturbance": {"Ec": 3, "w_max": 0.01}})
+    assert problem.D.ravel() * problem.frame.scale[0] == pytest.approx([0.01 * 3 * (1 - np.exp(-1)) / 2])
+
+
 def test_limits_come_back_in_physical_units_whatever_the_setpoints():
     found = [str(limit) for limit in resolved_limits(problem_of(example("cruise")))]
     assert found == ["-1500 <= force <= 3000", "-300 <= rate of force <= 300", "0 <= speed <= 30"]
