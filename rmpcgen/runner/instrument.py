@@ -106,6 +106,8 @@ class _Prober:
             number = self._number(Test(function, f"{value} < {low}"), Test(function, f"{value} > {high}"))
         for field in node.__slots__[:-2]:  # the last two are the node's place and its weak references
             child = getattr(node, field)
+            if isinstance(node, c_ast.For) and field == "cond" and getattr(child, "op", "") in _COMPARISONS:
+                continue  # a counter, whatever its type: held stuck, the loop would never end
             if isinstance(child, c_ast.Node):
                 setattr(node, field, self.probed(child, function, signals))
             elif isinstance(child, list):
