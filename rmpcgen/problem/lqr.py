@@ -78,9 +78,9 @@ def nominal_rate(problem: Problem) -> float:
     return float(np.abs(np.linalg.eigvals(problem.A.mean(0) + problem.B.mean(0) @ nominal_lqr(problem)[1])).max())
 
 
-def settling_steps(problem: Problem) -> int:
+def settling_steps(problem: Problem, least: int = 30) -> int:
     """A length of run in which most of the cost is incurred."""
-    return int(np.clip(5 / (1 - nominal_rate(problem)), 30, 300))
+    return int(np.clip(5 / (1 - nominal_rate(problem)), least, 300))
 
 
 def state_weights(problem: Problem) -> Array:

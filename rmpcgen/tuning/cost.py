@@ -14,7 +14,9 @@ from rmpcgen.tuning.forms import Form
 from rmpcgen.tuning.guarded import Guarded
 from rmpcgen.tuning.job import Cases, Runs
 
-_RUNS, _HORIZON = 192, 48  # in one batch. Half of the runs start where a guarded run passed
+_RUNS = 192  # in one batch. Half of them start where a guarded run passed
+# The samples in a run, between which the loop's settling time decides. Training takes time in proportion.
+_LEAST_HORIZON, _HORIZON = 16, 48
 _TAUGHT_STEPS, _ROUNDS, _ROUND_STEPS = 400, 6, 300
 _RATE = 0.004
 _NARROWINGS, _NARROWING_ROUNDS = 3, 2  # narrower networks that are tried, and the rounds that each is trained for
@@ -33,7 +35,8 @@ class _Loss:
 
     def __init__(self, guarded: Guarded, form: Form) -> None:
         self.guarded, self.job, self.form, problem = guarded, guarded.job, form, guarded.problem
-        self.refusal, self.steps = Refusal(self.job, self.job.guard), min(_HORIZON, settling_steps(problem))
+        self.refusal = Refusal(self.job, self.job.guard)
+        self.steps = min(_HORIZON, settling_steps(problem, _LEAST_HORIZON))
         self.move_size = self.job.box.abs().amax(0).clamp(max=4)
         self.later = guarded.cases
 
@@ -89,12 +92,12 @@ class CostTraining:
     def _score(self, core: Core) -> float:
         return self.guarded.score(self.form.proposer(core)) if self._calm(core) >= self.least_calm else np.inf
 
-    def _descend(self, core: Core, most_rounds: int, rival: float, stage: str) -> Core:
-        """The best core on the way. It stops halfway unless it has by then a lower score than the `rival`'s."""
+    def _descend(self, core: Core, most_rounds: int, rival: float, stage: str, enough: float = -np.inf) -> Core:
+        """The best core on the way. It stops halfway if its score is not under the `rival`'s, or is low `enough`."""
         best, least, rate = core, self._score(core), _RATE
         for turn in range(rounds := int(np.clip(most_rounds * self.effort, 2, most_rounds))):
             self.progress(stage, turn, rounds)
-            if 2 * turn >= rounds and least >= rival:
+            if 2 * turn >= rounds and not enough < least < rival:
                 break
             self.loss.later = self.guarded.under_way(self.form.proposer(core), self.form.is_lively, 384, 8192)[0]
             steps = max(1, round(_ROUND_STEPS * most_rounds * self.effort / rounds))
@@ -125,7 +128,8 @@ class CostTraining:
             if not too_narrow < (width := round((too_narrow * enough) ** 0.5)) < enough:
                 break
             trial = form.pruned(core, [min(width, each) for each in hidden], met)
-            trial = self._descend(trial, _NARROWING_ROUNDS, most + _HOPELESS, f"Trying {width} units in a layer")
+            stage = f"Trying {width} units in a layer"
+            trial = self._descend(trial, _NARROWING_ROUNDS, most + _HOPELESS, stage, most - allowed / 2)
             if self._score(trial) <= most and guarded.saving(best, form.proposer(trial)) <= allowed:
                 core, enough = trial, width
             else:
