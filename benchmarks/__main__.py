@@ -4,7 +4,7 @@ import re
 import sys
 from pathlib import Path
 
-from benchmarks import builds, gpu, jobs, kernels, picture, regions, steps, teacher
+from benchmarks import builds, departures, gpu, jobs, kernels, picture, regions, steps, teacher
 from benchmarks.common import ROOT, WORK
 
 
@@ -14,9 +14,9 @@ def machine():
     return f"Times are from {len(names)} cores of an {names[0]}{wide}."
 
 
-PARTS = [machine, jobs.jobs, steps.steps, teacher.labels, kernels.cortex_m4f, kernels.sixteen_bits]
+PARTS = [machine, jobs.jobs, picture.picture, steps.steps, teacher.labels, kernels.cortex_m4f, kernels.sixteen_bits]
 PARTS += [kernels.fixed_point, kernels.host, gpu.cuda]
-PARTS += [regions.regions, builds.paper, builds.defaults, picture.picture, builds.cost, builds.commands]
+PARTS += [regions.regions, builds.paper, departures.departures, builds.defaults, builds.cost, builds.commands]
 
 parts, page = {part.__name__: part for part in PARTS}, ROOT / "docs" / "benchmarks.md"
 if unknown := set(sys.argv[1:]) - set(parts):

@@ -26,6 +26,11 @@ def test_the_tutorial_runs_through_to_firmware(tmp_path):
     assert angle == 0
 
 
+def test_the_readmes_spec_is_the_job_in_its_picture():
+    job = tomllib.loads((ROOT / "benchmarks" / "jobs" / "encoder_axis.toml").read_text())
+    assert tomllib.loads(*blocks("../README.md", "toml")) == job | {"name": "axis"}
+
+
 def test_the_python_example_runs(tmp_path):
     assert "clipped LQR" in sh(sys.executable, "-c", *blocks("commands.md", "python"), cwd=tmp_path)
 
