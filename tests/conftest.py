@@ -9,6 +9,7 @@ from filelock import FileLock
 from support import DRIVE, ENCODER, SPRING, example, quick
 
 import rmpcgen
+from rmpcgen.certificate import design
 from rmpcgen.emit.source import c_files
 from rmpcgen.network import Network
 from rmpcgen.pipeline import checks
@@ -43,20 +44,38 @@ def shared(tmp_path_factory):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _one_search_for_each_guard(shared):
-    """The calls that cover a guard follow from its stored constants, and not from the files that a test spoils."""
+def _each_search_once(shared):
+    """The calls that cover a guard, and the polytopes that a migration adds, follow from stored constants alone."""
 
-    def remembered(code, compiler):
-        source = b"".join(c_files(replace(code, network=Network(), integer=None)).values())
-        path = shared / f"cover-{hashlib.sha256(source + compiler.encode()).hexdigest()}"
+    def remembered(key, search):
+        path = shared / f"search-{hashlib.sha256(key).hexdigest()}"
         with FileLock(f"{path}.lock"):
             if not path.exists():
-                path.write_bytes(pickle.dumps(cover(code, compiler)))
+                path.write_bytes(pickle.dumps(search()))
             return pickle.loads(path.read_bytes())
 
+    def covering(code, compiler):
+        source = b"".join(c_files(replace(code, network=Network(), integer=None)).values())
+        return remembered(source + compiler.encode(), lambda: cover(code, compiler))
+
+    def migrating(problem, table, seed):
+        key = problem.AB.tobytes() + repr((problem, table, seed)).encode()
+        return remembered(key, lambda: design.with_polytopes(problem, table, seed))
+
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("rmpcgen.verification.crosscheck.cover", remembered)
+        patch.setattr("rmpcgen.verification.crosscheck.cover", covering)
+        patch.setattr("rmpcgen.store.loading.with_polytopes", migrating)
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def full_polytope_work():
+    """Its usual amount. A test searches less long for polytopes, and times fewer calls. Neither is part of a proof."""
+    usual = design._WORK
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(design, "_WORK", (usual[0] / 3, usual[1] / 20))
+        patch.setattr("rmpcgen.verification.budget._MOST_CALLS", 40)
+        yield usual
 
 
 @pytest.fixture(scope="session", autouse=True)

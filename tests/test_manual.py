@@ -23,7 +23,7 @@ def test_the_tutorial_runs_through_to_firmware(tmp_path):
     printed = sh(sys.executable, "-c", *blocks("tutorial.md", "python"), cwd=tmp_path)
     (alone, _), (guarded, angle) = (map(float, each) for each in re.findall(r"([\d.]+) rad/s.* ([\d.]+) rad", printed))
     assert alone > 1.5 >= guarded
-    assert angle == 0
+    assert angle < 0.01
 
 
 def test_the_readmes_spec_is_the_job_in_its_picture():

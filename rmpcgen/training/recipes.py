@@ -20,6 +20,7 @@ from rmpcgen.training.polish import polish
 from rmpcgen.training.ridge import fit_last_layer
 from rmpcgen.training.rollouts import Rollouts
 
+_NEARLY_ALL = 0.99  # a mu above this is decided by a few states, so training takes more labels and a wider margin
 _POLISHED = 2400  # Levenberg-Marquardt costs the square of the parameter count, so past this it is left out
 
 
@@ -47,7 +48,7 @@ class Recipe(ABC):
         usable = course.guard.table.covers(self.problem, z) & z.any(1)
         self.starts = z[usable] if usable.any() else z
         # Section 3.2: train toward a tightened eta. A promise about nearly all states needs more to spare.
-        self.tightening = 0.8 if course.goal.mu <= 0.99 else 0.45
+        self.tightening = 0.45 if course.goal.mu > _NEARLY_ALL else 0.8
         self.share = 1 - 0.8 * (1 - course.goal.mu)
         aim = self.tightening * course.goal.eta / self.problem.frame.scale[self.problem.frame.nx :]
         self.tolerance = torch.tensor(aim, device=course.device) / self.encoding.move_size
@@ -125,6 +126,13 @@ class Fast(Recipe):
             return self._polish(core if self.miss(core, self.course.validation) < 20 else self._descend(core, 1500))
         return self._polish(self._descend(core, 5000 if self.dimension <= 4 else 8000))
 
+    def _worst_off_the_grid(self, core: Core, count: int) -> Labels:
+        """A grid leaves wedges about its axes empty, and the law can bend within one. Uniform draws find those."""
+        low, high, draws = self.problem.region_min, self.problem.region_max, 2 * len(self.course.training)
+        drawn = self.course.label(low + (high - low) * torch.rand(draws, len(low)).numpy(), "Labelling off the grid")
+        drawn = drawn[drawn.solved]
+        return drawn[self.loads(core, drawn).argsort(descending=True)[:count].numpy()]
+
     def retry(self, core: Core) -> Core:
         """Label more states: about those with the largest errors, and along closed-loop trajectories."""
         problem, known = self.problem, join(self.labels, self.course.validation)
@@ -140,5 +148,7 @@ class Fast(Recipe):
         passed *= np.maximum(1, 1e-4 / (np.abs(passed).max(1, keepdims=True) + 1e-300))
         more = self.course.label(np.vstack([near, passed]), "Labelling where the network errs")
         self.labels = join(self.labels, more[more.solved])
+        if self.course.goal.mu > _NEARLY_ALL:
+            self.labels = join(self.labels, self._worst_off_the_grid(core, count))
         self.batch = self.encoding.batch(self.labels)
         return self.improve(core)

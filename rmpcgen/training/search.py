@@ -11,6 +11,7 @@ from rmpcgen.training.model import Core, activations, random_core, widths
 from rmpcgen.training.pruning import prune
 from rmpcgen.training.recipes import Recipe
 
+_LAST_RETRIES, _NEAR_MISS = 2, 5  # for the best of a ladder that ended within so many times eta
 _PRUNINGS = 3
 _KEPT = 0.75  # of each layer's units, by one pruning
 
@@ -95,6 +96,10 @@ class Search:
             # Errors fall about in proportion to the size at best, so rungs that cannot close the gap are skipped.
             ladder = [rung for rung in ladder[1:] if _size(rung) >= min(miss, 4) * _size(hidden) or rung == ladder[-1]]
         core = min(found, key=self._test)
+        for _ in range(_LAST_RETRIES):
+            if not 1 < self._test(core) < _NEAR_MISS:
+                break
+            self._note(core := min(self.recipe.retry(core), core, key=self._test))
         for _ in range(_PRUNINGS):
             if self._test(core) > 0.6 or max(widths(core)) <= 4:
                 break

@@ -24,7 +24,8 @@ def test_a_lopsided_input_keeps_both_its_sides():
     assert 0.02 < final_set(problem, guard)[0] < 0.06
 
 
-def test_the_published_benchmark_is_covered_with_a_small_final_set():
+def test_the_published_benchmark_is_covered_with_a_small_final_set(monkeypatch, full_polytope_work):
+    monkeypatch.setattr("rmpcgen.certificate.design._WORK", full_polytope_work)
     # Any controller can keep 77% of this region: `python -m benchmarks regions` finds that set.
     problem, guard = certified(example("uncertain_pair"))
     assert 0.96 < share(problem, guard) / 0.77 < 1.01

@@ -34,7 +34,7 @@ def test_a_folder_that_has_lost_its_observer_is_refused(copy):
 
 
 def test_a_plant_whose_state_is_measured_has_no_observer_code(built):
-    names = r"\b(observe|step_model|may_start|OBSERVER|ENVELOPE)\b|\b(encoder|current_loop)_estimate\("
+    names = r"_(observe|step_model|may_start|OBSERVER|ENVELOPE)\b|\b(encoder|current_loop)_estimate\("
     assert len(set(re.findall(names, (built("encoder") / "encoder.c").read_text()))) == 6
     for path in built("delay").glob("*.[ch]"):
         assert re.findall(names, path.read_text()) == []

@@ -175,7 +175,8 @@ def test_the_c_has_no_warnings_and_calls_no_library(rig_of, tmp_path, name):
         "-Werror",
         "-pedantic",
         "-c",
-        "rig.c",
+        *tmp_path.glob("*.c"),
+        "-orig.o",
         cwd=tmp_path,
     )
     assert "mem" not in sh(f"{target.binutils}nm", "-u", tmp_path / "rig.o")

@@ -217,7 +217,7 @@ def test_a_changed_fit_fails(copy, key, factor):
 
 
 def test_a_spec_with_nothing_measured_has_no_such_code(built):
-    names = r"\b(take_reading|follow|confine|MOVED|TIGHTEST)\b|_set_measured\("
+    names = r"_(take_reading|follow|confine|MOVED|TIGHTEST)\b|_set_measured\("
     assert len(set(re.findall(names, (built("drive") / "motor_drive.c").read_text()))) == 6
     for path in built("delay").glob("*.[ch]"):
         assert re.findall(names, path.read_text()) == []

@@ -54,7 +54,7 @@ def test_the_least_change_of_one_constant_fails(copy, table):
                 ("cruise", r"if \(slack >= PRODUCT\(REACH, face, size\)\)", "if (1)"),
                 ("cruise", r"if \(enter\(s, point, ROOM, HARD_SETS\)\)", "if (1)"),
                 ("cruise", r"estimate_load\(s, point\);", ""),
-                ("cruise", r" \+ BIAS\[g \* NZ\]", ""),
+                ("cruise", r" \+ AT\(BIAS\[g \* NZ\]\)", ""),
                 ("cruise", r"if \(s->started != 0\)", "if (0)"),
             ]
         ],
