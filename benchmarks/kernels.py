@@ -19,7 +19,7 @@ from rmpcgen.runner.tools import execute
 from rmpcgen.target import load_target
 
 DRIVER = Path(__file__).with_name("driver.c")
-Q15_LAYERS = 4  # the peer truncates in every layer, and through the paper's nine its answers are far off
+Q15_WEIGHTS = 65_535  # in a layer: arm_mat_vec_mult_q15 has a 16-bit index, and is wrong past that
 
 
 def _compile(target, program, folder, flags):
@@ -97,7 +97,7 @@ def q15_peer(subject, count):
 
 def sixteen_bits():
     rows = []
-    for subject in (each for each in subjects() if len(each.layers) <= Q15_LAYERS):
+    for subject in (each for each in subjects() if max(layer.weight.size for layer in each.layers) <= Q15_WEIGHTS):
         count, cells = _inputs(subject, 100), []
         for target in ("cortex-m4f", "cortex-m0"):
             ours = cycles(target, subject.ours(target, 5 * count, "fixed"))[0]

@@ -95,7 +95,7 @@ def cmsis_q15(layers, folder, inputs):
     for i, layer in enumerate(layers):
         product = h @ layer.weight
         h = (product + layer.bias).clip(0 if layer.relu else None)
-        gain = min(1 / np.abs(layer.weight).max() * Q15_FULL / 2**15, Q15_FULL / scale / np.abs(product).max())
+        gain = min(1 / np.abs(layer.weight).max() * Q15_FULL / 2**15, Q15_FULL / scale / np.abs([product, h]).max())
         shift = max(0, int(np.log2(Q15_FULL / (scale * gain * np.abs(h).max()))))
         weights, biases = np.rint(layer.weight.T * gain * 2**15), np.rint(layer.bias * scale * gain)
         for ctype, key, values in (("q15_t", "w", weights), ("q31_t", "b", biases)):
