@@ -66,13 +66,14 @@ def paper():
 
 def defaults():
     rows = []
-    for name in (*PLANTS, "quadrotor"):
+    for name in PLANTS:
         folder, seconds, report = built(name, example(name))
         chip, own = rmpcgen.export(folder, folder / "m4f", "cortex-m4f").footprint, report["costs"][0]
         within = f"{report['accuracy']['mu']:.1%}" if report["accuracy"] else "on cost"
         shares = within, f"{report['certificate']['region_share']:.1%}", f"{own['overridden']:.1%}"
+        shipped = report["network"]["hidden"] or "linear"
         counts = (f"{each:,.0f}" for each in (chip.net.mean, chip.step.mean - chip.net.mean, chip.flash))
-        rows.append([name, f"{seconds:.0f}", report["network"]["hidden"], *shares, f"{own['mean_ratio']:.3f}", *counts])
+        rows.append([name, f"{seconds:.0f}", shipped, *shares, f"{own['mean_ratio']:.3f}", *counts])
     header = ["Plant", "Build, s", "Hidden", "Within eta", "Certified", "Overridden", "Cost over LMI"]
     return table([*header, "M4F: network", "M4F: guard", "M4F: flash"], rows)
 

@@ -13,7 +13,7 @@ SLOT_BYTES = 1 << 16  # for each argument
 STATE = ARGUMENTS + 4 * SLOT_BYTES  # memory that no call's arguments overwrite
 # A peer is compiled with each of these, and its best counts.
 PEER_FLAGS = [
-    [*level, contraction]
+    [*level, contraction, "-fhosted"]  # or sqrtf and the like would not be built in
     for level in (["-O2"], ["-O3"], ["-Ofast"], ["-O3", "-funroll-loops"], ["-Ofast", "-funroll-loops"])
     for contraction in ("-ffp-contract=off", "-ffp-contract=fast")
 ]

@@ -73,6 +73,14 @@ def test_a_cuda_error_is_not_taken_for_a_missing_gpu(built, tmp_path, error, dri
     assert said in Cuda(host.code, tmp_path, load_target(str(tmp_path / "cuda")), host, on_cpu=True).obstacle
 
 
+@pytest.mark.parametrize("name", ["cortex-m0", "cortex-m4f", "rv32"])
+def test_a_targets_flags_keep_a_loop_from_becoming_a_library_call(tmp_path, name):
+    needs((target := load_target(name)).compiler)
+    (tmp_path / "a.c").write_text("int a[99], b[99]; void f(void) { for (int i = 0; i < 99; i++) a[i] = b[i]; }")
+    sh(target.compiler, *target.flags, "-c", "a.c", cwd=tmp_path)
+    assert sh(f"{target.binutils}nm", "-u", tmp_path / "a.o") == ""
+
+
 def test_a_target_is_a_folder_and_a_missing_tool_is_named(built, tmp_path):
     board = shutil.copytree(ROOT / "targets" / "rv32", tmp_path / "mine") / "target.toml"
     board.write_text(board.read_text().replace('compiler = "riscv64', 'compiler = "absent'))
