@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,11 @@ from rmpcgen.spec.expressions import evaluate_all, read_parameters
 from rmpcgen.spec.schema import MAX_DISTURBANCES, MAX_INPUTS, MAX_STATES, MAX_VERTICES
 
 _MOST_COLUMNS = {"plant.A": MAX_STATES, "plant.B": MAX_INPUTS, "disturbance.Ec": MAX_DISTURBANCES, "plant.c": 1}
+
+
+@lru_cache(maxsize=1024)
+def _function(parameters: tuple[sympy.Symbol, ...], entry: sympy.Expr) -> Any:
+    return sympy.lambdify(parameters, entry, "numpy", dummify=True)
 
 
 @dataclass(frozen=True)
@@ -44,7 +50,7 @@ class Family:
         for index, entry in np.ndenumerate(self.corners):
             if isinstance(entry, sympy.Expr):
                 with np.errstate(all="ignore"):
-                    found = sympy.lambdify(list(self.ranges), entry, "numpy", dummify=True)(*values.T)
+                    found = _function(tuple(self.ranges), entry)(*values.T)
                 if not np.isfinite(found).all():
                     raise InputError(f"The plant entry {entry} is not finite over plant.parameters: narrow the ranges.")
                 entry = found

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from rmpcgen.certificate import Guard
-from rmpcgen.dataset import Labeller
+from rmpcgen.dataset import Labeller, uniform
 from rmpcgen.goal import Goal
 from rmpcgen.network.pytorch import Law
 from rmpcgen.records import Progress
@@ -128,8 +128,8 @@ class Fast(Recipe):
 
     def _worst_off_the_grid(self, core: Core, count: int) -> Labels:
         """A grid leaves wedges about its axes empty, and the law can bend within one. Uniform draws find those."""
-        low, high, draws = self.problem.region_min, self.problem.region_max, 2 * len(self.course.training)
-        drawn = self.course.label(low + (high - low) * torch.rand(draws, len(low)).numpy(), "Labelling off the grid")
+        rng = np.random.default_rng(int(torch.randint(2**62, ())))
+        drawn = self.course.label(uniform(self.problem, 2 * len(self.course.training), rng), "Labelling off the grid")
         drawn = drawn[drawn.solved]
         return drawn[self.loads(core, drawn).argsort(descending=True)[:count].numpy()]
 

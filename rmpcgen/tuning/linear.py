@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from cmaes import CMA
 from torch import Tensor
 
 from rmpcgen.network import Linear
@@ -9,10 +10,12 @@ from rmpcgen.problem.lqr import middle_gains, resting_gain
 from rmpcgen.records import Array
 from rmpcgen.training.linear import linear_law
 from rmpcgen.tuning.guarded import Guarded
-from rmpcgen.tuning.job import Proposer
+from rmpcgen.tuning.job import Cases, Proposer
 
-_CASES, _RIVALS = 64, 12  # in each round
-_SPREADS = 0.4, 0.25, 0.15, 0.08  # of the logarithm of each entry, round by round
+_CASES, _RIVALS = 64, 12  # in each round. More cases rank the rivals more surely, and take longer
+_ROUNDS = 20  # at most. On the benchmark's jobs, later ones gain under 1% of the cost
+_FRUITLESS_ROUNDS = 5  # after so many in which no rival beats the LQR, the LQR stands
+_SPREAD = 0.4  # of the logarithm of each entry of the gain, in the first round
 _LEAST_GAIN = 0.003  # of the cost: less may be the luck of the cases
 
 
@@ -27,20 +30,44 @@ def first_gain(guarded: Guarded) -> Array:
     return resting_gain(guarded.problem, [each.exact.F for each in guard.sets[: guard.terminal]])
 
 
+class _Contest:
+    """Scores gains on the same cases. One that leaves more plants ringing than the first gain does cannot win."""
+
+    def __init__(self, guarded: Guarded, first: Array) -> None:
+        self.guarded, self.calm = guarded, guarded.calm_vertices(first)
+        self.bound = guarded.job.tensor(linear_law(guarded.problem, first).bound)
+
+    def scores(self, gains: list[Array], cases: Cases) -> Array:
+        law = clipped(self.guarded.job.tensor(np.array(gains)).repeat_interleave(len(cases), 0), self.bound)
+        repeated = cases[torch.arange(len(cases)).repeat(len(gains))]
+        scores = torch.add(*self.guarded.scores(law, repeated)).view(len(gains), -1).mean(1).cpu().numpy()
+        return np.where([self.guarded.calm_vertices(each) >= self.calm for each in gains], scores, np.inf)
+
+    def winner(self, holder: Array, rivals: list[Array], cases: Cases) -> Array:
+        scores = self.scores([holder, *rivals], cases)
+        scores[0] -= _LEAST_GAIN
+        return [holder, *rivals][int(scores.argmin())]
+
+
+def _varied(contest: _Contest, start: Array, rounds: int) -> Array:
+    """By CMA-ES on the logarithms of the entries, so that signs and zeros stay. Each round has new cases."""
+    guarded, has_gained = contest.guarded, False
+    search = CMA(np.zeros(start.size), _SPREAD, population_size=_RIVALS, seed=int(guarded.rng.integers(2**31)))
+    for done in range(rounds):
+        if done == _FRUITLESS_ROUNDS and not has_gained:
+            return start
+        logarithms = [search.ask() for _ in range(_RIVALS)]
+        gains = [start * np.exp(each).reshape(start.shape) for each in logarithms]
+        to_beat, *scores = contest.scores([start, *gains], guarded.draw(_CASES))
+        search.tell(list(zip(logarithms, scores, strict=True)))
+        has_gained |= min(scores) < to_beat - _LEAST_GAIN
+    return np.asarray(start * np.exp(search.mean).reshape(start.shape))
+
+
 def best_linear_law(guarded: Guarded, effort: float) -> Linear:
     """A gain that is best near rest may overshoot from afar. So LQRs are compared, and the winner is then varied."""
-    job, problem, best, cases = guarded.job, guarded.problem, first_gain(guarded), guarded.judged[:_CASES]
-    bound, calm = job.tensor(linear_law(problem, best).bound), guarded.calm_vertices(best)
-
-    def winner(rivals: list[Array]) -> Array:
-        gains = [best, *(each for each in rivals if guarded.calm_vertices(each) >= calm)]
-        law = clipped(job.tensor(np.array(gains)).repeat_interleave(len(cases), 0), bound)
-        repeated = cases[torch.arange(len(cases)).repeat(len(gains))]
-        scores = torch.add(*guarded.scores(law, repeated)).view(len(gains), -1).mean(1)
-        scores[0] -= _LEAST_GAIN
-        return gains[int(scores.argmin())]
-
-    best = winner([*middle_gains(problem), job.guard.sets[job.guard.widest].F])
-    for spread in _SPREADS[: round(len(_SPREADS) * effort)]:
-        best = winner(list(best * np.exp(spread * guarded.rng.normal(size=(_RIVALS, *best.shape)))))
-    return linear_law(problem, best)
+    guard, first = guarded.job.guard, first_gain(guarded)
+    contest, lqrs = _Contest(guarded, first), [*middle_gains(guarded.problem), guard.sets[guard.widest].F]
+    best = contest.winner(first, lqrs, guarded.judged[:_CASES])
+    varied = _varied(contest, best, round(_ROUNDS * effort))
+    return linear_law(guarded.problem, contest.winner(best, [varied], guarded.judged))
