@@ -1,5 +1,6 @@
 """Choose the table: ellipsoids for any plant, and polytopes where they certify more or end in a smaller final set."""
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,6 +22,7 @@ from rmpcgen.certificate.polytopes import Work, nest_for
 from rmpcgen.certificate.record import InvariantSet, Table
 from rmpcgen.certificate.refining import around, innermost
 from rmpcgen.certificate.shapes import Polytope, Shape
+from rmpcgen.certificate.sparing import with_fewer_core_faces, with_fewer_faces
 from rmpcgen.certificate.targets import Targets
 from rmpcgen.problem import Problem
 from rmpcgen.problem.interface import make_interface
@@ -195,6 +197,15 @@ class _Selection:
                 sets, loss = others, min(loss, without)
         return sets
 
+    def spared(self, sets: list[InvariantSet]) -> list[InvariantSet]:
+        """With fewer faces, in each polytope and in each core that gives a terminal set, where the table gains by it."""
+        chain = make_chain(self.margins, sets)
+        terminal_gains = [each.F for each in chain.sets[: chain.terminal]]
+        for k, spare in itertools.product(range(len(sets)), (with_fewer_faces, with_fewer_core_faces)):
+            if spare is with_fewer_faces or any(F is sets[k].F for F in terminal_gains):
+                sets = min(sets, [*sets[:k], spare(self.padded, sets[k]), *sets[k + 1 :]], key=self._loss)
+        return sets
+
 
 def find_start(teacher: Teacher, z: Array) -> Start | None:
     """A quick search about these feasible states. None where it finds no certificate."""
@@ -243,4 +254,4 @@ def design_tables(
     best = selection.refined(best, progress)
     has_more = any(isinstance(each.shape, Polytope) and all(each is not one for one in sets) for each in best)
     tables = [best, selection.pruned(sets)] if has_more else [best]
-    return [Table(tuple(selection.thinned(each) if travels else each)) for each in tables]
+    return [Table(tuple(selection.spared(selection.thinned(each) if travels else each))) for each in tables]

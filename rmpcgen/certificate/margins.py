@@ -186,13 +186,17 @@ class Margins:
             maps.append(branches)
         return np.array(maps)
 
+    def image_conditions(self, shape: Shape, F: Array) -> Array:
+        """The same for a polytope's own faces, and for their whole measure H z + G v."""
+        maps = self.face_conditions(shape, F, shape.rows)
+        maps[..., self.n : self.d] += shape.rows[:, self.n :]
+        return maps
+
     def image(self, shape: Shape, F: Array) -> Array:
         """The most that each measure of the true next state can be, from a state in the set under its gain."""
         n, d, plant = self.n, self.d, self.plant
         if not isinstance(shape, Ellipsoid):
-            maps = self.face_conditions(shape, F, shape.rows)
-            maps[..., n:d] += shape.rows[:, n:]
-            flat = maps.reshape(-1, d + 1)
+            flat = self.image_conditions(shape, F).reshape(-1, d + 1)
             return np.asarray((shape.support(flat[:, :d]) + flat[:, d]).reshape(-1, len(shape.rows)).max(0))
         extent, move_error = self._moves(shape, F)
         A, B, L = plant.M[:, :, :n], plant.M[:, :, d:], shape.rows

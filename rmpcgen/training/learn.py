@@ -77,8 +77,8 @@ def learn(course: Course, wanted: schema.Network, fits: Callable[[Learned], bool
 
         search, ringing = Search(recipe, affords), 0.0
         core = search.given(wanted.hidden, wanted.recipe == "paper") if wanted.hidden else search.smallest()
-        if wanted.recipe == "fast":
-            core, ringing = calm_imitation(recipe, appease_guard(recipe, core))
+        if isinstance(recipe, Fast):
+            core, ringing = calm_imitation(recipe, appease_guard(recipe, recipe.smoothed(core)))
         network, added = recipe.encoding.network(core), len(recipe.labels) - len(course.training)
         history = History(tuple(search.trials), recipe.penalty, added, ringing)
         return Learned(network, _yardstick(recipe, network), history)

@@ -5,6 +5,7 @@ units of the last hidden layer are put back with their kinks through the worst s
 """
 
 import itertools
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -15,6 +16,7 @@ from rmpcgen.training.ridge import last_layer_inputs, with_last_layer
 
 _STEPS = 4  # between two rounds of moving units
 _CANDIDATES = 800
+_LEVELLINGS = 5  # each doubles the worst sample's weight. More gain little on it, and raise the mean error
 
 
 def _residual(core: Core, batch: Batch) -> Tensor:
@@ -95,6 +97,23 @@ def add_units(core: Core, batch: Batch, count: int) -> Core:
     return [*core[:-2], torch.cat([core[-2], units[:, chosen]], 1), last]
 
 
+def _decay(errors: Tensor, tolerance: Tensor) -> float:
+    """The ridge penalty for each sample, from their errors over the tolerance."""
+    return max(1e-13, 1e-4 * float((errors.mean() * tolerance.min()) ** 2))
+
+
+def level(core: Core, batch: Batch, tolerance: Tensor) -> Core:
+    """Solve the last layer again and again, each time with more weight on the worst samples. No kink moves."""
+    batch, core = batch.double(), _normalise([layer.double() for layer in core])
+    errors = (_residual(core, batch) / tolerance).abs().amax(1, keepdim=True)
+    weights, decay = torch.ones_like(errors), len(batch) * _decay(errors, tolerance)
+    for _ in range(_LEVELLINGS):
+        weights = weights * (1 + (errors / errors.max()) ** 2)
+        core = _project(core, replace(batch, basis=weights * batch.basis, target=weights * batch.target), decay)[0]
+        errors = (_residual(core, batch) / tolerance).abs().amax(1, keepdim=True)
+    return [layer.float() for layer in core]
+
+
 def polish(core: Core, batch: Batch, tolerance: Tensor, rounds: int, rows: int) -> Core:
     """Each round fits the worst samples and a random draw of the rest, about `rows` residuals in all."""
     batch, core, width = batch.double(), [layer.double() for layer in core], core[-2].shape[1]
@@ -107,7 +126,7 @@ def polish(core: Core, batch: Batch, tolerance: Tensor, rounds: int, rows: int) 
         if turn == rounds:
             break
         part = batch[torch.multinomial(1 + errors / errors.mean(), count)]
-        decay = count * max(1e-13, 1e-4 * float((errors.mean() * tolerance.min()) ** 2))
+        decay = count * _decay(errors, tolerance)
         if turn < rounds - 1:
             wider = add_units(core, part, max(2, width // 4))
             core = drop_units(_project(_normalise(wider), part, decay)[0], part, len(core) - 2, width)

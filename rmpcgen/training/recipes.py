@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -10,17 +11,18 @@ import torch
 from rmpcgen.certificate import Guard
 from rmpcgen.dataset import Labeller, uniform
 from rmpcgen.goal import Goal
-from rmpcgen.network.pytorch import Law
-from rmpcgen.records import Progress
+from rmpcgen.network.pytorch import Law, run
+from rmpcgen.records import Array, Progress
 from rmpcgen.spec.schema import Training
 from rmpcgen.teacher import Labels, Teacher, join
 from rmpcgen.training.descent import imitation_loss, preconditioned_descent
 from rmpcgen.training.model import Core, Encoding, polar_encoding, random_core, widths
-from rmpcgen.training.polish import polish
+from rmpcgen.training.polish import level, polish
 from rmpcgen.training.ridge import fit_last_layer
 from rmpcgen.training.rollouts import Rollouts
 
 _NEARLY_ALL = 0.99  # a mu above this is decided by a few states, so training takes more labels and a wider margin
+_SMOOTHINGS, _ROUGH_DRAWS = 3, 100  # rounds of looking for spikes, and the states looked at for each that is labelled
 _POLISHED = 2400  # Levenberg-Marquardt costs the square of the parameter count, so past this it is left out
 
 
@@ -126,12 +128,35 @@ class Fast(Recipe):
             return self._polish(core if self.miss(core, self.course.validation) < 20 else self._descend(core, 1500))
         return self._polish(self._descend(core, 5000 if self.dimension <= 4 else 8000))
 
+    def _uniform(self, count: int) -> Array:
+        return uniform(self.problem, count, np.random.default_rng(int(torch.randint(2**62, ()))))
+
     def _worst_off_the_grid(self, core: Core, count: int) -> Labels:
         """A grid leaves wedges about its axes empty, and the law can bend within one. Uniform draws find those."""
-        rng = np.random.default_rng(int(torch.randint(2**62, ())))
-        drawn = self.course.label(uniform(self.problem, 2 * len(self.course.training), rng), "Labelling off the grid")
+        drawn = self.course.label(self._uniform(2 * len(self.course.training)), "Labelling off the grid")
         drawn = drawn[drawn.solved]
         return drawn[self.loads(core, drawn).argsort(descending=True)[:count].numpy()]
+
+    def _roughest(self, core: Core, count: int) -> Array:
+        """The states at which the network's second difference, over a few samples' spacing, is largest."""
+        network, span = self.encoding.network(core), self.problem.region_max - self.problem.region_min
+        z = torch.tensor(self._uniform(_ROUGH_DRAWS * count))
+        step = torch.randn_like(z) * torch.tensor(span) * 2 / len(self.labels) ** (1 / max(1, self.dimension))
+        middle, ahead, behind = (
+            torch.cat([run(network.operations, part)[0] for part in each.split(4096)]) for each in (z, z + step, z - step)
+        )
+        return z[(ahead + behind - 2 * middle).norm(dim=1).topk(count).indices].numpy()
+
+    def smoothed(self, core: Core) -> Core:
+        """Kinks can crowd into a gap between samples, and make a spike there. Labels in such gaps take it away."""
+        for _ in range(_SMOOTHINGS if self.course.goal.mu > _NEARLY_ALL else 0):
+            more = self.course.label(self._roughest(core, len(self.course.training) // 4), "Labelling rough places")
+            self.labels = join(self.labels, more[more.solved])
+            self.batch, known = self.encoding.batch(self.labels), join(self.labels, self.course.public)
+            if self.miss(core, known) <= 1:
+                break
+            core = min(core, level(core, self.batch, self.tolerance), key=partial(self.miss, labels=known))
+        return core
 
     def retry(self, core: Core) -> Core:
         """Label more states: about those with the largest errors, and along closed-loop trajectories."""

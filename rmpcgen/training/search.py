@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from operator import itemgetter
 
 import torch
 
@@ -12,7 +13,7 @@ from rmpcgen.training.pruning import prune
 from rmpcgen.training.recipes import Recipe
 
 _LAST_RETRIES, _NEAR_MISS = 2, 5  # for the best of a ladder that ended within so many times eta
-_PRUNINGS = 3
+_PRUNINGS, _ROOM_TO_PRUNE = 3, 0.6  # at most so many, each from a miss under this. From a larger one they seldom pass
 _KEPT = 0.75  # of each layer's units, by one pruning
 
 
@@ -90,20 +91,21 @@ class Search:
         ladder, found = self.recipe.ladder(), []
         while ladder:
             hidden = self.affordable(ladder[0])
-            found.append(self._train(hidden, retries=1))
-            if (miss := self._note(found[-1])) <= 1 or hidden != ladder[0]:
+            miss = self._note(core := self._train(hidden, retries=1))
+            found.append((miss, core))
+            if miss <= 1 or hidden != ladder[0]:
                 break
             # Errors fall about in proportion to the size at best, so rungs that cannot close the gap are skipped.
             ladder = [rung for rung in ladder[1:] if _size(rung) >= min(miss, 4) * _size(hidden) or rung == ladder[-1]]
-        core = min(found, key=self._test)
+        miss, core = min(found, key=itemgetter(0))
         for _ in range(_LAST_RETRIES):
-            if not 1 < self._test(core) < _NEAR_MISS:
+            if not 1 < miss < _NEAR_MISS:
                 break
-            self._note(core := min(self.recipe.retry(core), core, key=self._test))
+            miss = self._note(core := min(self.recipe.retry(core), core, key=self._test))
         for _ in range(_PRUNINGS):
-            if self._test(core) > 0.6 or max(widths(core)) <= 4:
+            if miss > _ROOM_TO_PRUNE or max(widths(core)) <= 4:
                 break
-            if self._note(smaller := self._pruned(core, _narrower(widths(core), _KEPT))) > 1:
+            if (miss := self._note(smaller := self._pruned(core, _narrower(widths(core), _KEPT)))) > 1:
                 break
             core = smaller
         while max(widths(core)) > 1 and not self.fits(self.recipe.encoding.network(core)):
