@@ -1,5 +1,6 @@
 """The command line. It parses, calls the public function of the same name, and prints."""
 
+import gc
 from collections import Counter
 from pathlib import Path
 from typing import Annotated
@@ -91,6 +92,8 @@ def _parameters(entries: list[str]) -> dict[str, float]:
 @app.callback()
 def main(version: Annotated[bool, Option("--version", callback=_version, help="Show the version.")] = False) -> None:
     """Exit codes: 0 done, 1 a check failed, 2 bad input or a missing tool."""
+    # The libraries make a million lasting objects as they load. Searching those for garbage less often saves a second.
+    gc.set_threshold(100_000)
 
 
 @app.command()

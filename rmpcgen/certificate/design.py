@@ -198,7 +198,7 @@ class _Selection:
         return sets
 
     def spared(self, sets: list[InvariantSet]) -> list[InvariantSet]:
-        """With fewer faces, in each polytope and in each core that gives a terminal set, where the table gains by it."""
+        """With fewer faces in each polytope, and in each core that gives a terminal set, if the table gains."""
         chain = make_chain(self.margins, sets)
         terminal_gains = [each.F for each in chain.sets[: chain.terminal]]
         for k, spare in itertools.product(range(len(sets)), (with_fewer_faces, with_fewer_core_faces)):

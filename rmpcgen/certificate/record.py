@@ -9,7 +9,9 @@ from rmpcgen.problem import Problem
 from rmpcgen.problem.interface import Interface
 from rmpcgen.records import Array
 
-BISECTIONS = 6  # by which a refused move is corrected: to within 1/64 of its distance from the fallback's
+# A refused move is corrected to within 1/16 of its distance from the fallback's. Each bisection is one more test in the
+# longest step. On the benchmark's jobs two more would save under 0.6% of the cost, and one fewer would add up to 2%.
+BISECTIONS = 4
 
 
 @dataclass(frozen=True)

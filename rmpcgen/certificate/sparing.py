@@ -43,7 +43,7 @@ def _cuts(whole: Polytope, kept: Array, out: Array, conditions: Array) -> Array:
 
 
 def _spared(margins: Margins, whole: Polytope, F: Array, limits: Array, holds: Callable[[Polytope], bool]) -> Polytope:
-    """Each batch of faces is left out, and those that some condition calls for are put back. `holds` has the last word."""
+    """Each batch of faces is left out, and those that some condition calls for are put back. `holds` then decides."""
     axes = np.vstack([np.eye(margins.n, margins.d), -np.eye(margins.n, margins.d)])
     box = np.column_stack([axes, -_GROWTH * whole.support(axes)])
     steps = margins.image_conditions(whole, F)

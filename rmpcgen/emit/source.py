@@ -80,7 +80,7 @@ def c_files(code: Code, cuda: bool = False, private_prefix: bool = True) -> dict
         "polytopes": "polytope" in kinds,
         "limits_tested": bool(len(code.guard.limit_rows)),
         "hard_limits": code.guard.shortcuts.limits.first.tolist().index(code.guard.hard_limits),
-        "spans": _spans(code.guard.M.any(0) | (code.guard.shortcuts.mean != 0)),
+        "spans": _spans(code.guard.M.any(0)),
         "feature_spans": _spans(code.network.layers[0].weight.T) if code.network.window else [],
         "bisections": BISECTIONS,
         "tiny": TINY,

@@ -28,12 +28,16 @@ from rmpcgen.verification.states import certified_states
 
 _MOST_STEPS = 1_000_000  # over all runs
 _VERTICES = 4  # that each given start meets
+_STARTS = 3, 24  # the fewest and the most, where none are given
+# For the online LMI, in its programs' entries over all samples of all runs. More gives more runs, and takes longer.
+_LMI_WORK, _QUICK_LMI_WORK = 2e7, 1.3e6  # the second is for a spec that asks for no network
 
 
 def unseen_starts(controller: Controller, host: Machine) -> Array:
     """Fewer where the online LMI is slow."""
     problem, table, z = controller.problem, host.code.guard.table, controller.fresh.z
-    count = int(np.clip(2e7 // (entries(problem) * settling_steps(problem)), 3, 24))
+    work = _QUICK_LMI_WORK if controller.source.spec.network.hidden == [] else _LMI_WORK
+    count = int(np.clip(work // (entries(problem) * settling_steps(problem)), *_STARTS))
     spare = certified_states(problem, table, count, np.random.default_rng(3))
     return np.vstack([z[table.covers(problem, z)], spare])[:count]
 

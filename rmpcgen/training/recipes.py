@@ -143,7 +143,8 @@ class Fast(Recipe):
         z = torch.tensor(self._uniform(_ROUGH_DRAWS * count))
         step = torch.randn_like(z) * torch.tensor(span) * 2 / len(self.labels) ** (1 / max(1, self.dimension))
         middle, ahead, behind = (
-            torch.cat([run(network.operations, part)[0] for part in each.split(4096)]) for each in (z, z + step, z - step)
+            torch.cat([run(network.operations, part)[0] for part in each.split(4096)])
+            for each in (z, z + step, z - step)
         )
         return z[(ahead + behind - 2 * middle).norm(dim=1).topk(count).indices].numpy()
 

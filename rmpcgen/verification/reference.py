@@ -4,6 +4,7 @@ Each value carries a bound on how far the C's rounding may move it. A call in wh
 not `clear`: either branch is right there. The C's shortcuts change no answer, so none is taken here.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -331,11 +332,11 @@ class Reference:
         over = np.maximum(guard.limit_low[:count] - values, values - guard.limit_high[:count])
         return self.all_hold(over + margin, slack + more)
 
-    def _is_safe(self, u: Rough, limits: int, sets: int, slides_in: int | None) -> bool:
+    def _is_safe(self, u: Rough, limits: int, sets: Iterable[int], slides_in: int | None) -> bool:
         (y, following), start = self.predict(u), (self.v, self.dv)
         if not self.keeps_limits(y, limits):
             return False
-        if self._lands(y, following, [self.state["set"], *range(sets)]):
+        if self._lands(y, following, [self.state["set"], *sets]):
             return True
         if slides_in is None:
             return False
@@ -388,17 +389,17 @@ class Reference:
         settled &= not self._aims_beyond()
         limits = len(guard.limit_rows) if in_hard_set else guard.hard_limits
         sets = guard.terminal if settled else guard.hard if in_hard_set else len(guard.sets)
-        slides_in = (
-            (guard.widest_hard if in_hard_set else guard.widest) if may_slide and len(self.v) and not settled else None
-        )
+        widest = guard.widest_hard if in_hard_set else guard.widest
+        slides_in = widest if may_slide and len(self.v) and not settled else None
         state["clock"] = guard.patience if settled or self._aims_beyond() else max(0, state["clock"] - 1)
         if state["given_up"] and arrived and not self._is_far():
             state["given_up"] = 0
-        if proposal and state["clock"] and self._is_safe(proposal, limits, sets, slides_in):
+        if proposal and state["clock"] and self._is_safe(proposal, limits, range(sets), slides_in):
             return proposal, True
         u = self._fall_back(state["set"])
         if not state["clock"]:
             self._expect(u)
+        tried = range(sets) if sets == guard.terminal else [widest]
         for _ in range(BISECTIONS if state["clock"] and proposal else 0):
             assert proposal
             slack = (
@@ -407,7 +408,7 @@ class Reference:
                 + 2 * EPS * (not self.io.arithmetic.fixed) * (np.abs(u[0]) + np.abs(proposal[0]))
             )
             middle = self._confined(((u[0] + proposal[0]) / 2, slack))[0]
-            u, proposal = (middle, proposal) if self._is_safe(middle, limits, sets, slides_in) else (u, middle)
+            u, proposal = (middle, proposal) if self._is_safe(middle, limits, tried, slides_in) else (u, middle)
         return u, False
 
     def control(self, x: Array, proposal: Rough | None, by_caller: bool) -> tuple[Rough, Answer]:
