@@ -16,7 +16,8 @@ def machine():
 
 PARTS = [machine, jobs.jobs, picture.picture, steps.steps, teacher.labels, kernels.cortex_m4f, kernels.sixteen_bits]
 PARTS += [kernels.fixed_point, kernels.host, gpu.cuda]
-PARTS += [regions.regions, builds.paper, departures.departures, builds.defaults, builds.cost, builds.commands]
+PARTS += [regions.regions, builds.paper, departures.departures, builds.defaults, builds.cost]
+PARTS += [builds.without_network, builds.commands]
 
 parts, page = {part.__name__: part for part in PARTS}, ROOT / "docs" / "benchmarks.md"
 if unknown := set(sys.argv[1:]) - set(parts):

@@ -97,12 +97,18 @@ def cost():
     return table(["Plant", "Hidden", "Mean", "Worst", "Overridden", "Linear law", "Clipped LQR"], rows)
 
 
+def without_network():
+    rows = []
+    for name in ("antenna", "cart_pole", "quadrotor"):
+        folder, seconds, _ = build(f"linear {name}", example(name, network={"hidden": []}, accuracy={}))
+        rows.append([name, len(rmpcgen.load(folder).ports.states), f"{seconds:.0f}"])
+    return table(["Plant", "States", "Build, s"], rows)
+
+
 def commands():
     rows = []
     for name in ("antenna", "quadrotor"):
-        folder = WORK / "builds" / name
-        if not (folder / "controller.json").exists():
-            build(name, example(name))
+        folder = built(name, example(name))[0]
         controller, states = machine_for(folder)[0], folder / "states.csv"
         np.savetxt(states, controller.problem.frame.physical_z(controller.fresh.z[:200]), delimiter=",")
         calls = [["--help"], ["check", folder / "plant.toml"]]

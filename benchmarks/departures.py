@@ -19,8 +19,8 @@ from rmpcgen.training.recipes import Recipe
 HIDDEN, ETA = [16, 32, 16], 7.1e-3
 
 
-def _fitted_alone(core, batch, dropout=0.0):
-    return predict(core, batch.features, batch.basis, dropout)
+def _fitted_alone(mlp, batch, dropout=0.0):
+    return predict(mlp, batch.features, batch.basis, dropout)
 
 
 def departures():

@@ -10,7 +10,7 @@ import torch
 
 import rmpcgen
 from benchmarks.common import table
-from benchmarks.subjects import subjects, torch_core
+from benchmarks.subjects import subjects, torch_mlp
 
 STATES = 1 << 20
 
@@ -44,7 +44,7 @@ def _compare(subject):
     kernel = getattr(ctypes.CDLL(str(out / "net.so")), f"{name}_net_batch")
     ours, theirs = subject.ours("cuda", 1024), subject.peer(lambda *_: [], 1024)
     z, x = (torch.tensor(each.inputs, device="cuda").repeat(STATES // 1024, 1) for each in (ours, theirs))
-    u, model = torch.empty(STATES, ours.outputs.shape[1], device="cuda"), torch_core(subject.layers).cuda()
+    u, model = torch.empty(STATES, ours.outputs.shape[1], device="cuda"), torch_mlp(subject.layers).cuda()
     arguments = ctypes.c_size_t(STATES), ctypes.c_void_p(z.data_ptr()), ctypes.c_void_p(u.data_ptr()), None
     with torch.inference_mode():
         times = _nanoseconds(lambda: kernel(*arguments)), _nanoseconds(lambda: model(x))

@@ -14,7 +14,7 @@ from benchmarks import peers
 from benchmarks.builds import built
 from benchmarks.common import example, table
 from benchmarks.emulated import PEER_FLAGS, Emulated
-from benchmarks.subjects import Program, subjects, torch_core
+from benchmarks.subjects import Program, subjects, torch_mlp
 from rmpcgen.runner.tools import execute
 from rmpcgen.target import load_target
 
@@ -126,8 +126,8 @@ def _runtimes(subject):
     x = subject.peer(lambda *_: [], 200).inputs[:, None]
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(peers.onnx_core(subject.layers, subject.folder / "core.onnx"), options)
-    model, tensors = torch_core(subject.layers), list(torch.tensor(x))
+    session = onnxruntime.InferenceSession(peers.onnx_mlp(subject.layers, subject.folder / "core.onnx"), options)
+    model, tensors = torch_mlp(subject.layers), list(torch.tensor(x))
     torch.set_num_threads(1)
     with torch.inference_mode():
         calls = (lambda: [session.run(None, {"x": row}) for row in x]), (lambda: [model(row) for row in tensors])

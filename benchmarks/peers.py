@@ -17,7 +17,7 @@ Q15_FULL = 30_000  # counts, which leaves a little room under the largest
 np.seterr(all="warn", under="ignore")  # importing emlearn makes them all raise
 
 
-def onnx_core(layers, path):
+def onnx_mlp(layers, path):
     nodes, constants, name = [], [], "x"
     for i, layer in enumerate(layers):
         constants += [numpy_helper.from_array(layer.weight, f"w{i}"), numpy_helper.from_array(layer.bias, f"b{i}")]
@@ -42,7 +42,7 @@ def emx(layers, folder):
         "--fp32-accumulation-strategy",
         "simple",
     )
-    model = onnx_core(layers, folder / "core.onnx")
+    model = onnx_mlp(layers, folder / "core.onnx")
     command = [sys.executable, "-m", "emx_onnx_cgen", "compile", model, folder / "core.c", *options]
     subprocess.run(command, check=True, capture_output=True)
     (folder / "emx.c").write_text(

@@ -54,7 +54,7 @@ class Subject:
 
     @property
     def layers(self):
-        return self.controller.network.core
+        return self.controller.network.mlp
 
     @property
     def title(self):
@@ -62,8 +62,8 @@ class Subject:
 
     def ours(self, target, count, arithmetic=None):
         """In fixed point it is NAME_net_q, with 16-bit words whatever eta asks for."""
-        yardstick = replace(self.controller.yardstick, allowed=np.full(self.controller.problem.m, np.inf))
-        code = make_code(replace(self.controller, yardstick=yardstick), choose_delivery(target, arithmetic))
+        quantisation = replace(self.controller.quantisation, allowed=np.full(self.controller.problem.m, np.inf))
+        code = make_code(replace(self.controller, quantisation=quantisation), choose_delivery(target, arithmetic))
         for name, content in c_files(code).items():
             (self.folder / name).write_bytes(content)
         given = code.problem.frame.net_input(self.controller.fresh.z[:count]).astype(np.float32)
@@ -81,7 +81,7 @@ class Subject:
         )
 
 
-def torch_core(layers):
+def torch_mlp(layers):
     modules = []
     for layer in layers:
         modules += [linear := torch.nn.Linear(*layer.weight.shape), *[torch.nn.ReLU()] * layer.relu]

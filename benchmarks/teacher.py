@@ -50,14 +50,14 @@ def _compare(spec):
     z = np.resize(drawn.z[drawn.status != Status.INFEASIBLE], (count, problem.n))
     z *= 1 - 1e-3 * np.random.default_rng(1).random(z.shape)  # no two on one ray
     ours, labels = _cpu_seconds(lambda: label_batch(teacher, z))
-    w = z[: int(np.clip(4e4 // size, 2, 40))] @ teacher.at.T.T
+    w = z[: int(np.clip(4e4 // size, 2, 40))] @ teacher.coordinates.T.T
     length = np.linalg.norm(w, axis=1)
-    program = limited_program(teacher.at, w / length[:, None], length, np.ones(len(w)))
+    program = limited_program(teacher.coordinates, w / length[:, None], length, np.ones(len(w)))
     solve = compile_reference(program)
     solve(program.C[:1])
     theirs, found = _cpu_seconds(lambda: solve(program.C))
     passed = check(program, found).gap <= 5e-5
-    gamma = (found.y * program.c).sum(1) * teacher.at.cost * length**2
+    gamma = (found.y * program.c).sum(1) * teacher.coordinates.cost * length**2
     difference = np.abs(gamma / labels.gamma[: len(w)] - 1)[passed & labels.solved[: len(w)]].max(initial=0)
     shape = f"{problem.n}, {problem.m}, {len(problem.A)}"
     shortcut = f"{(labels.solved & ~labels.limited).mean():.0%}"

@@ -22,7 +22,7 @@ class Goal:
     required: bool
     origin: str
 
-    def loads(self, errors: Array) -> Array:
+    def over_eta(self, errors: Array) -> Array:
         """For each state, its largest error in units of eta. Eq. 17 asks that this is at most one."""
         return np.asarray(np.abs(errors / self.eta).max(1))
 

@@ -38,11 +38,11 @@ def _absorbs(lmis: Lmis, generators: Array, name: str) -> list[Block]:
     return [lmi([diagonal(tau)], [generators, lmis.Q]), lmi([np.ones((1, 1)) - sum(tau[1:], tau[0])])]
 
 
-def _program(at: Coordinates, request: Request, rho: float, share: float) -> tuple[Program, Array]:
+def _program(coordinates: Coordinates, request: Request, rho: float, share: float) -> tuple[Program, Array]:
     """Each ellipsoid is solved divided by a length of its own, which is returned too."""
-    problem, lmis, n = at.problem, Lmis(at), at.problem.n
-    H, seen = at.T @ request.H, at.T @ np.diag(problem.sensor)[:, problem.sensor > 0]
-    pushes = np.unique(at.T @ steady_pushes(problem), axis=0) / (share * (1 - rho))
+    problem, lmis, n = coordinates.problem, Lmis(coordinates), coordinates.problem.n
+    H, seen = coordinates.T @ request.H, coordinates.T @ np.diag(problem.sensor)[:, problem.sensor > 0]
+    pushes = np.unique(coordinates.T @ steady_pushes(problem), axis=0) / (share * (1 - rho))
     pushes = pushes[:, :, np.abs(pushes).max((0, 1), initial=0) > 1e-6 * np.abs(H).max()]
     noise = np.linalg.norm(seen, axis=0).sum()
     least = max(np.linalg.norm(pushes, axis=1).sum(1).max(), noise / _MOST_SENSOR_SHARE)
@@ -61,23 +61,25 @@ def _program(at: Coordinates, request: Request, rho: float, share: float) -> tup
 
     rows = problem.states.rows
     margin = (np.abs(rows @ steady_pushes(problem)).sum(2) + np.abs(rows @ problem.A) @ problem.sensor).max(0)
-    margin += np.abs(rows) @ (2 * problem.remainder.sum(1) + problem.noise)
-    rooms = np.where(soft_rows(at), np.sqrt(request.beta)[:, None], 1) * _INSIDE
+    margin += np.abs(rows) @ (2 * problem.remainder.sum(1) + problem.remainder_floor)
+    rooms = np.where(soft_rows(coordinates), np.sqrt(request.beta)[:, None], 1) * _INSIDE
     rooms[:, len(problem.moves.rows) :] -= margin
     rooms /= 1 + 2 * sensor_share[:, 0]
-    bounds: list[Affine | Array] = [(room * np.abs(room))[:, None, None] / (length * at.limit) ** 2 for room in rooms.T]
+    bounds: list[Affine | Array] = [
+        (room * np.abs(room))[:, None, None] / (length * coordinates.limit) ** 2 for room in rooms.T
+    ]
     # Every scaled entry stays under EXTENT, and a widest ellipsoid stays near what it is asked to hold.
-    norms = np.linalg.norm(at.back, axis=1)
+    norms = np.linalg.norm(coordinates.back, axis=1)
     extents = np.minimum(0.9 * EXTENT / norms / length, 30 if request.widest else 300) ** 2
     entries = variable("X", problem.m)
     blocks += [*lmis.limits(bounds), lmi([lmis.Q], [lmis.Y, entries])]
-    squares = [row[None, :n] @ lmis.Q @ row[:n, None] for row in (at.back / norms[:, None])[:n]]
+    squares = [row[None, :n] @ lmis.Q @ row[:n, None] for row in (coordinates.back / norms[:, None])[:n]]
     squares += [entries.entry(j, j) for j in range(problem.m)]
     blocks += [lmi([extents[:, :, [i]] - square]) for i, square in enumerate(squares)]
     if problem.between:  # a limit that holds between samples holds on the ellipsoid itself, and not only on its image
         first = len(problem.moves.rows)
         for i in np.unique(problem.between.limit):
-            row = at.limit_rows[1][[i]] / at.limit
+            row = coordinates.limit_rows[1][[i]] / coordinates.limit
             blocks.append(lmi([bounds[first + i] - row @ lmis.Q @ row.T]))
     return Program(trace if request.widest else lmis.gamma, blocks), length
 
@@ -93,20 +95,20 @@ def _cost_bound(problem: Problem, root: Array, F: Array) -> float:
 
 
 def solve_candidates(
-    at: Coordinates, request: Request, rho: float, share: float, setpoints: Array
+    coordinates: Coordinates, request: Request, rho: float, share: float, setpoints: Array
 ) -> list[InvariantSet]:
     """The well-formed ellipsoids, not yet checked. The disturbance may take `share` of the contraction.
 
     |L z| is the root of the gain's bound on the cost, so ellipsoids can be compared by it.
     """
-    program, length = _program(at, request, rho, share)
+    program, length = _program(coordinates, request, rho, share)
     y = solve_batched(program, tolerance=1e-7).y
     found = []
     for Q, Y, scale, beta in zip(program.value("Q", y), program.value("Y", y), length, request.beta, strict=True):
         try:
-            root = np.linalg.qr(np.linalg.solve(np.linalg.cholesky(Q), at.T) / scale).R
-            F = at.u_scale[:, None] * np.linalg.solve(Q, Y.T).T @ at.T
-            radius = np.sqrt(_cost_bound(at.problem, root, F))
+            root = np.linalg.qr(np.linalg.solve(np.linalg.cholesky(Q), coordinates.T) / scale).R
+            F = coordinates.u_scale[:, None] * np.linalg.solve(Q, Y.T).T @ coordinates.T
+            radius = np.sqrt(_cost_bound(coordinates.problem, root, F))
         except np.linalg.LinAlgError:
             continue
         if np.isfinite(radius):

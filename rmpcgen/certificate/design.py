@@ -210,7 +210,7 @@ class _Selection:
 def find_start(teacher: Teacher, z: Array) -> Start | None:
     """A quick search about these feasible states. None where it finds no certificate."""
     problem, selection = teacher.problem, _Selection(teacher.problem, 0)
-    if ellipsoids := first_ellipsoids(teacher.at, selection.margins, z):
+    if ellipsoids := first_ellipsoids(teacher.coordinates, selection.margins, z):
         pool = ellipsoids.pool
         for k in np.argsort(pool.cores[:, 0] / pool.radii)[:8]:
             if np.isfinite(selection.final_size(sets := selection.sound(normalised([pool.sets[k]])))):
@@ -219,7 +219,7 @@ def find_start(teacher: Teacher, z: Array) -> Start | None:
         search = selection.search(lqr_gains(problem), False, _WORK[0])
         if (found := search.steadiest(_WORK[0])) and np.isfinite(selection.final_size([found])):
             return Start(None, [found, *selection.nests(found)])
-    if not problem.vouches_after_kicks and (rough := rough_ellipsoids(teacher.at, selection.margins, z)):
+    if not problem.vouches_after_kicks and (rough := rough_ellipsoids(teacher.coordinates, selection.margins, z)):
         sets = selection.sound(normalised([innermost(selection.padded, rough)]))
         return Start(None, sets) if np.isfinite(selection.final_size(sets)) else None
     return None

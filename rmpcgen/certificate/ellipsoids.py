@@ -29,7 +29,7 @@ _LARGEST_RADIUS = 30.0  # the radii share one factor, which brings the largest t
 class EllipsoidStart:
     """Some sound ellipsoids, the coordinates that gave them, and the share of their contraction that errors needed."""
 
-    at: Coordinates
+    coordinates: Coordinates
     pool: Pool
     share: float
 
@@ -56,11 +56,11 @@ def normalised(sets: list[InvariantSet]) -> list[InvariantSet]:
     return [_rescaled(each, _LARGEST_RADIUS / max(one.shape.bound[0] for one in sets)) for each in sets]
 
 
-def _sound_candidates(at: Coordinates, margins: Margins, requests: list[Request], share: float) -> Pool:
+def _sound_candidates(coordinates: Coordinates, margins: Margins, requests: list[Request], share: float) -> Pool:
     sets, cores = [], []
     for request in requests:
-        for rho in _rates(at.problem):
-            for each in solve_candidates(at, request, rho, share, margins.plant.setpoints):
+        for rho in _rates(coordinates.problem):
+            for each in solve_candidates(coordinates, request, rho, share, margins.plant.setpoints):
                 factor = _LARGEST_RADIUS / each.shape.bound[0]
                 each = _rescaled(each, factor)
                 # The program's ellipsoid is for samples. The true state may lie beyond it by the sensor's error.
@@ -74,9 +74,9 @@ def _sound_candidates(at: Coordinates, margins: Margins, requests: list[Request]
     return Pool([], np.zeros((0, 2))) + Pool(sets, np.reshape(cores, (-1, 2)))
 
 
-def _requests(at: Coordinates, z: Array, beta: Array, rng: np.random.Generator) -> list[Request]:
+def _requests(coordinates: Coordinates, z: Array, beta: Array, rng: np.random.Generator) -> list[Request]:
     """Ellipsoids for some of these states: through each, and as wide as can be about its neighbours."""
-    w = z @ at.T.T
+    w = z @ coordinates.T.T
     d = w / np.linalg.norm(w, axis=1, keepdims=True)
     picked = rng.choice(len(z), _BATCH, replace=len(z) < _BATCH)
     shares = np.resize([1, 1, 0.5, 0.25, 0.1, 0.1, 0.03, 0.01], _BATCH)
@@ -94,35 +94,37 @@ def _requests(at: Coordinates, z: Array, beta: Array, rng: np.random.Generator) 
     return [through, round_, replace(round_, widest=True, beta=np.where(np.arange(_BATCH) == 0, 1, round_.beta))]
 
 
-def _probe(at: Coordinates, z: Array) -> list[Request]:
+def _probe(coordinates: Coordinates, z: Array) -> list[Request]:
     """Hard ellipsoids at a ladder of sizes. Where these fail, no others are tried."""
     rows = factor(z.T @ z / len(z))
     H = rows.T * np.geomspace(2, 0.01, _BATCH)[:, None, None]
     return [Request(H, np.ones(_BATCH)), Request(H, np.ones(_BATCH), widest=True)]
 
 
-def _first(at: Coordinates, margins: Margins, z: Array) -> EllipsoidStart | None:
-    for share in _SHARES if is_disturbed(at.problem) else _SHARES[:1]:
-        if (pool := _sound_candidates(at, margins, _probe(at, z), share)).sets:
-            return EllipsoidStart(at, pool, share)
+def _first(coordinates: Coordinates, margins: Margins, z: Array) -> EllipsoidStart | None:
+    for share in _SHARES if is_disturbed(coordinates.problem) else _SHARES[:1]:
+        if (pool := _sound_candidates(coordinates, margins, _probe(coordinates, z), share)).sets:
+            return EllipsoidStart(coordinates, pool, share)
     return None
 
 
-def rough_ellipsoids(at: Coordinates, margins: Margins, z: Array) -> list[InvariantSet]:
+def rough_ellipsoids(coordinates: Coordinates, margins: Margins, z: Array) -> list[InvariantSet]:
     """Some that contract with no disturbance and no error, to be refined. They need not be sound."""
-    problem, request = at.problem, _probe(at, z)[1]
-    calm = replace(at, problem=replace(problem, D=0 * problem.D, sensor=0 * problem.sensor))
+    problem, request = coordinates.problem, _probe(coordinates, z)[1]
+    calm = replace(coordinates, problem=replace(problem, D=0 * problem.D, sensor=0 * problem.sensor))
     return [
         each for rho in _rates(problem) for each in solve_candidates(calm, request, rho, 1, margins.plant.setpoints)
     ]
 
 
-def first_ellipsoids(at: Coordinates, margins: Margins, z: Array) -> EllipsoidStart | None:
+def first_ellipsoids(coordinates: Coordinates, margins: Margins, z: Array) -> EllipsoidStart | None:
     """With the spec's weights, and else with even ones: weights may shape a certificate, but do not decide on it."""
-    if found := _first(at, margins, z):
+    if found := _first(coordinates, margins, z):
         return found
     try:
-        return _first(prepare(replace(at.problem, Q=np.eye(margins.n), R=np.eye(margins.m))).at, margins, z)
+        return _first(
+            prepare(replace(coordinates.problem, Q=np.eye(margins.n), R=np.eye(margins.m))).coordinates, margins, z
+        )
     except CheckError:
         return None
 
@@ -131,7 +133,7 @@ def design_ellipsoids(
     start: EllipsoidStart, margins: Margins, feasible: Labels, seed: int, is_brief: bool, progress: Progress = silent
 ) -> list[InvariantSet]:
     """The search `is_brief` where polytopes will do most of the covering."""
-    at, problem, rng = start.at, start.at.problem, np.random.default_rng([seed, 2])
+    coordinates, problem, rng = start.coordinates, start.coordinates.problem, np.random.default_rng([seed, 2])
     labels, pool = feasible[rng.permutation(np.flatnonzero(feasible.z.any(1)))[:6000]], start.pool
 
     # States on the way in matter for the cost. Those past a hard limit need not be covered.
@@ -151,8 +153,8 @@ def design_ellipsoids(
         if turn > 1 and (max(left[-2:]) == 0 or (turn > 4 and (np.subtract(left[-4:-2], left[-2:]) < _STALLED).all())):
             break
         wanted = missed if turn > 1 and missed.any() else np.ones(len(z), bool)
-        requests = _requests(at, z[wanted], beta[wanted], rng)
-        pool += _sound_candidates(at, margins, requests, max(start.share, _SHARES[turn % 3 == 2]))
+        requests = _requests(coordinates, z[wanted], beta[wanted], rng)
+        pool += _sound_candidates(coordinates, margins, requests, max(start.share, _SHARES[turn % 3 == 2]))
     chosen = choose(pool, z, weights, most, thresholds=40)
     progress("Choosing the guard's table", rounds, rounds)
     return normalised(chosen)

@@ -11,7 +11,7 @@ from rmpcgen.certificate.shapes import Ellipsoid, Shape, box_support
 from rmpcgen.problem import Problem
 from rmpcgen.problem.interface import EPS
 from rmpcgen.problem.lqr import nominal_lqr, nominal_rate
-from rmpcgen.problem.setpoints import reach, setpoint_scale
+from rmpcgen.problem.setpoints import setpoint_range, setpoint_scale
 from rmpcgen.records import Array
 
 _ROOM = 0.9  # of a set, that the governor fills. The rest lets a proposal differ from the set's own gain
@@ -92,7 +92,7 @@ def make_governor(problem: Problem, margins: Margins, chain: Chain, emitted: lis
     }
     last = [each for k, each in enumerate(chain.sets) if chain.successors[k] == k]
     step = min(setpoint_step(margins, each.core, each.shape) for each in last)
-    rounding = 4 * EPS * (np.abs(tracking.r0) + np.abs(reach(tracking)).max(0))
+    rounding = 4 * EPS * (np.abs(tracking.r0) + np.abs(setpoint_range(tracking)).max(0))
     return Governor(
         step=number.signal(min(step, 1) * working, -1),
         halvings=int(np.clip(np.ceil(np.log2(16 / leads[speeds.argmax()])), 7, 30)),

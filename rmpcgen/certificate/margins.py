@@ -17,7 +17,7 @@ from rmpcgen.problem.dynamics import dynamics_of
 from rmpcgen.problem.interface import EPS, FLOAT, Arithmetic, Interface
 from rmpcgen.problem.lqr import some_vertices
 from rmpcgen.problem.record import EXTENT
-from rmpcgen.problem.setpoints import reach, rest_corners, setpoint_scale
+from rmpcgen.problem.setpoints import rest_corners, setpoint_range, setpoint_scale
 from rmpcgen.records import Array
 
 SPARE = 1 + 1e-3  # on each rounding term: it pays for their products with each other, and for the checker's intervals
@@ -43,8 +43,10 @@ def conversion_error(problem: Problem, io: Interface) -> tuple[Array, float]:
     relative = (frame.nr + 4 + bool(frame.measured)) * EPS
     error = np.abs(io.origin * io.unit - origin) + relative * np.abs(origin)
     if frame.tracking:
-        shift, farthest = frame.on_z_and_u(frame.tracking.shift), np.abs(reach(frame.tracking)).max(0)
-        error += (np.abs(io.shift * io.unit[:, None] / io.r_unit - shift) + 2 * relative * np.abs(shift)) @ farthest
+        rest_map, farthest = frame.on_z_and_u(frame.tracking.rest_map), np.abs(setpoint_range(frame.tracking)).max(0)
+        error += (
+            np.abs(io.rest_map * io.unit[:, None] / io.r_unit - rest_map) + 2 * relative * np.abs(rest_map)
+        ) @ farthest
     if frame.measured:
         error += frame.on_z_and_u(frame.measured.rest_rounding) * scale
     return SPARE * (error / scale + 2 * io.arithmetic.unit), SPARE * relative
@@ -182,7 +184,7 @@ class Margins:
             branches, through_gain = self.branches(shape, F, H @ M)
             branches[:, :, -1] += np.abs(through_gain) @ error + np.abs(H @ M[:, self.d :]) @ move_error
             branches[:, :, -1] += H @ bias + np.abs(H @ D).sum(1)
-            branches[:, :, -1] += SPARE * np.abs(H) @ (plant.remainder @ extent + plant.noise)
+            branches[:, :, -1] += SPARE * np.abs(H) @ (plant.remainder @ extent + plant.remainder_floor)
             maps.append(branches)
         return np.array(maps)
 
@@ -203,7 +205,7 @@ class Margins:
         contraction = np.linalg.norm(L @ (A + B @ F) @ shape.inverse, 2, axis=(1, 2))[:, None]
         pushed = shape.of_zonotope(np.concatenate([B @ F @ self.sensor, plant.pushes], axis=2))
         small = np.abs(L @ B @ F) @ self.sample_error(extent) + np.abs(L @ B) @ move_error
-        small += np.abs(L) @ (plant.remainder @ extent + plant.noise)
+        small += np.abs(L) @ (plant.remainder @ extent + plant.remainder_floor)
         return np.asarray((contraction * shape.bound + pushed + SPARE * shape.of_errors(small)).max(0))
 
     def sampled(self, shape: Shape) -> Shape:
@@ -222,7 +224,7 @@ class Margins:
         error = np.concatenate([self.plant.sensor + self.sample_error(2 * extent), np.zeros(d - n), move_error])
         off_state, off_gain = (error[:n], np.zeros(n)) if of_samples else (np.zeros(n), error[:n])
         pushed = np.abs(limits.D).sum(1) + np.abs(limits.rows) @ np.concatenate([off_state, error[n:]])
-        pushed += SPARE * (limits.remainder @ (extent + error) + limits.noise)
+        pushed += SPARE * (limits.remainder @ (extent + error) + limits.remainder_floor)
         rows = np.vstack([limits.rows[kept], -limits.rows[kept]])
         room = np.concatenate([(limits.high - pushed)[kept], (-limits.low - pushed)[kept]])
         maps, through_gain = self.branches(sampled, F, rows[np.isfinite(room)])
@@ -268,7 +270,7 @@ class Margins:
         n, plant, weights = self.n, self.plant, np.abs(shape.rows[:, : self.n])
         spread, constant = self._step_error(M)
         pushed = shape.of_zonotope(np.concatenate([plant.D, plant.M[:, :, :n] @ self.sensor], axis=2)).max(0)
-        margin = SPARE * (pushed + shape.of_errors(weights @ (constant + plant.noise)))
+        margin = SPARE * (pushed + shape.of_errors(weights @ (constant + plant.remainder_floor)))
         threshold = shape.bound - margin - self.test_error(shape, 2 * shape.extent) - 2 * self.unit
         return threshold, SPARE * shape.of_errors((weights @ spread).T).max(1)
 
@@ -277,7 +279,11 @@ class Margins:
         n, plant = self.n, self.plant
         spread, constant = self._step_error(M)
         constant = constant + (self.relative + self.dot_error(3)) * np.abs(plant.bias).max(0)
-        pushed = (np.abs(plant.D).sum(2) + np.abs(plant.M[:, :, :n]) @ plant.sensor).max(0) + constant + plant.noise
+        pushed = (
+            (np.abs(plant.D).sum(2) + np.abs(plant.M[:, :, :n]) @ plant.sensor).max(0)
+            + constant
+            + plant.remainder_floor
+        )
         spread = spread + (self.relative + self.dot_error(3)) * np.abs(M).max(0)
         return SPARE * (pushed + plant.sensor + self.offset[:n] + 2 * self.unit), SPARE * spread.max(0)
 
@@ -286,7 +292,10 @@ class Margins:
         limits = self.plant.limits
         spread, constant = self._prediction_error(limits.rows, rows, limits.remainder)
         margin = (
-            np.abs(limits.D).sum(1) + np.abs(limits.rows[:, : self.n]) @ self.plant.sensor + constant + limits.noise
+            np.abs(limits.D).sum(1)
+            + np.abs(limits.rows[:, : self.n]) @ self.plant.sensor
+            + constant
+            + limits.remainder_floor
         )
         low, high = np.maximum(limits.low, -EXTENT), np.minimum(limits.high, EXTENT)
         margin = SPARE * margin + 2 * self.unit

@@ -151,7 +151,7 @@ def disturbed_reach(margins: Margins, F: Array) -> Array:
     for _ in range(steps // stride):
         total += stride * np.abs(pushes).sum(2)
         pushes = advance @ pushes
-    return np.asarray(total.max(0) + plant.noise / decay(margins, F))
+    return np.asarray(total.max(0) + plant.remainder_floor / decay(margins, F))
 
 
 def _core(margins: Margins, F: Array, outer: Polytope, depth: float, work: Work) -> Polytope | None:

@@ -72,9 +72,9 @@ class _Model:
         self.A, self.B, self.sensor = map(_tensor, (plant.M[:, :, :n], plant.M[:, :, d:], margins.sensor))
         self.pushes = _tensor(plant.pushes[:, :, np.abs(plant.pushes).max((0, 1)) > 0])
         self.D, self.offset, self.rests = map(_tensor, (plant.D, margins.offset, margins.offset_free[:, :n]))
-        self.remainder, self.noise = _tensor(plant.remainder), _tensor(plant.noise)
+        self.remainder, self.remainder_floor = _tensor(plant.remainder), _tensor(plant.remainder_floor)
         # Each side of each limit and of the clip, as a row on y, with the room that it has at the worst setpoint.
-        pushed = np.abs(limits.D).sum(1) + limits.noise
+        pushed = np.abs(limits.D).sum(1) + limits.remainder_floor
         rows, rooms = [limits.rows, -limits.rows], [limits.high - pushed, -limits.low - pushed]
         for sign, maps in ((-1, margins.lower), (1, margins.upper)):
             rows += [sign * np.hstack([-each[:, :d], np.eye(margins.m)]) for each in maps]
@@ -89,7 +89,7 @@ class _Model:
         rho = (
             torch.linalg.matrix_norm(L @ (self.A + self.B @ F) @ inverse, 2) + (L.abs() @ self.remainder @ reach).norm()
         )
-        small = L.abs() @ (self.noise + self.remainder[:, n:d].sum(1))
+        small = L.abs() @ (self.remainder_floor + self.remainder[:, n:d].sum(1))
         rounded = (L @ self.B @ F).abs() @ self.offset[:n] + 2 * (L @ self.B).abs() @ self.offset[d:]
         pushed = _of_zonotope(L @ torch.cat([self.B @ F @ self.sensor, self.pushes], 2)) + (small + rounded).norm(dim=1)
         through_gain, offset_free = self.rows[:, d:] @ F, inverse.new_zeros(())

@@ -102,8 +102,8 @@ def onnx_model(name: str, network: Network, io: Interface) -> bytes:
     deviation, rest = node("Sub", measured, io.origin[:nz]), node("Identity", io.origin[nz:])
     if nr:
         v = node.clamp(node("Sub", node.columns("z", range(nz, nz + nr)), io.aim.centre), io.aim.low, io.aim.high)
-        deviation = node("Sub", deviation, node("MatMul", v, io.aim.shift[:nz].T))
-        rest = node("Add", rest, node("MatMul", v, io.aim.shift[nz:].T))
+        deviation = node("Sub", deviation, node("MatMul", v, io.aim.rest_map[:nz].T))
+        rest = node("Add", rest, node("MatMul", v, io.aim.rest_map[nz:].T))
     if io.moving:
         moved, clip = _moving(node, io, io.moving, v if nr else None)
         deviation = node("Sub", deviation, node.columns(moved, range(nz)))

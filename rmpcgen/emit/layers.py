@@ -83,12 +83,11 @@ def _plan(index: int, given: Dense | IntegerLayer, last: bool, kernel: Kernel, w
     return Layer(index, inputs, width, block, blocks, index > 0, not last, vector, paired, bursts, shift, top)
 
 
-def core_layers(network: Network, integer: IntegerNetwork | None, kernel: Kernel) -> tuple[list[Layer], list[CTable]]:
-    """The ReLU core, and the tables of the whole network."""
-    core: Sequence[Dense | IntegerLayer] = integer.layers if integer else network.core
+def mlp_layers(network: Network, integer: IntegerNetwork | None, kernel: Kernel) -> tuple[list[Layer], list[CTable]]:
+    """The ReLU MLP, and the tables of the whole network."""
+    mlp: Sequence[Dense | IntegerLayer] = integer.layers if integer else network.mlp
     layers = [
-        _plan(i, each, i == len(core) - 1, kernel, integer.front.word if integer else None)
-        for i, each in enumerate(core)
+        _plan(i, each, i == len(mlp) - 1, kernel, integer.front.word if integer else None) for i, each in enumerate(mlp)
     ]
     tables = []
     if integer:
@@ -99,7 +98,7 @@ def core_layers(network: Network, integer: IntegerNetwork | None, kernel: Kernel
         tables += [floats("FRONT", network.layers[0].weight.T, "The network."), floats("SHAPE", polar.shape)]
     elif network.window:
         tables += [floats("FRONT", network.layers[0].weight.T, "The network.")]
-    for layer, given in zip(layers, core, strict=True):
+    for layer, given in zip(layers, mlp, strict=True):
         weight, bias = layer.arrange(given.weight, given.bias)
         names, note = (f"WEIGHTS_{layer.index}", f"BIASES_{layer.index}"), f"{layer.inputs} x {layer.width}"
         if integer:

@@ -6,7 +6,7 @@ import numpy as np
 
 from rmpcgen.certificate.record import BISECTIONS
 from rmpcgen.emit.facts import facts
-from rmpcgen.emit.layers import core_layers
+from rmpcgen.emit.layers import mlp_layers
 from rmpcgen.emit.moving import is_narrowed, moving_tables
 from rmpcgen.emit.observer import observer_macs, observer_tables
 from rmpcgen.emit.render import render
@@ -28,7 +28,7 @@ def tables(code: Code) -> list[CTable]:
         *moving_tables(code.problem.frame, code.guard.interface),
         *observer_tables(code.problem, code.guard.interface),
         *proposer_tables(code.network, code.problem, code.guard.interface),
-        *core_layers(code.network, code.integer, code.kernel)[1],
+        *mlp_layers(code.network, code.integer, code.kernel)[1],
     ]
 
 
@@ -60,7 +60,7 @@ def c_files(code: Code, cuda: bool = False, private_prefix: bool = True) -> dict
     kinds, frame = {each.exact.shape.kind for each in code.guard.sets}, code.problem.frame
     aims = {"a setpoint": frame.nr, "a load": frame.loads, "the readings": frame.n_measured}
     values = context(code) | {
-        "layers": core_layers(code.network, code.integer, code.kernel)[0],
+        "layers": mlp_layers(code.network, code.integer, code.kernel)[0],
         "polar": code.network.polar,
         "window": code.network.window,
         "quanta": [each.tolist() for each in quantum(code.guard.interface)],
@@ -87,7 +87,6 @@ def c_files(code: Code, cuda: bool = False, private_prefix: bool = True) -> dict
         "cuda": cuda,
         "in_flash": code.kernel.in_flash,
         "unrolls": not code.fixed or code.kernel.pairs,
-        "longest_table": max(each.values.size for each in tables(code)),
         "facts": facts(code),
     }
     templates = {"h": "c/header.h", "c": "c/source.c"}

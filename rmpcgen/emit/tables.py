@@ -86,7 +86,7 @@ def _interface_tables(make: Maker, problem: Problem, io: Interface) -> list[CTab
         make.signal("DU_HIGH", io.du_high, wide=True),
         make.signal("ORIGIN", io.origin, "The operating point, for z and then u."),
         make.signal("R0", io.r0, "Setpoints are kept as deviations from this one."),
-        make.factors("REST", io.shift, "How the equilibrium moves with the applied setpoint v."),
+        make.factors("REST", io.rest_map, "How the equilibrium moves with the applied setpoint v."),
         make.signal("V_LOW", io.v_low),
         make.signal("V_HIGH", io.v_high),
     ]
@@ -234,7 +234,7 @@ def proposer_tables(network: Network, problem: Problem, io: Interface) -> list[C
         ]
     if 0 < frame.nr < len(io.aim.scale):
         tables.append(
-            make.factors("AIM_REST", io.aim.shift, "How the equilibrium moves with the setpoint and any load.")
+            make.factors("AIM_REST", io.aim.rest_map, "How the equilibrium moves with the setpoint and any load.")
         )
     if (network.inputs > frame.nz or frame.n_measured) and not io.arithmetic.fixed:
         tables.append(floats("PER_AIM", 1 / io.aim.scale))

@@ -14,7 +14,7 @@ from rmpcgen.estimator.terms import Terms
 from rmpcgen.intervals import Interval, exact, joined
 from rmpcgen.problem.interface import EPS, rest_travel
 from rmpcgen.problem.observer import MOST_ERROR, Observer, ObserverChoices
-from rmpcgen.problem.setpoints import reach
+from rmpcgen.problem.setpoints import setpoint_range
 from rmpcgen.records import Array
 
 # Of the steady bound: so much of a first error may be left when certifying starts. Less makes STARTING last longer.
@@ -52,7 +52,9 @@ class ErrorBound:
             region = (exact(region) + measured.misfit[:nx] + measured.rest_error[:nx]).upper
         unexplained = abs(left) @ region
         if tracking := frame.tracking:
-            unexplained += abs(left @ (tracking.shift / frame.scale[:, None])[:nx]) @ np.abs(reach(tracking)).max(0)
+            unexplained += abs(left @ (tracking.rest_map / frame.scale[:, None])[:nx]) @ np.abs(
+                setpoint_range(tracking)
+            ).max(0)
         return self._restart(first_gain, unexplained, region + (rest_travel(frame) / frame.scale)[:nx])
 
     def _surprise(self) -> Array:

@@ -73,7 +73,7 @@ def _excursions(plant: Problem) -> Array:
     goals = np.zeros((len(z), n + plant.m))
     if tracking := frame.tracking:
         ends = np.where(rng.random((2, 32, frame.nr)) < 0.5, tracking.r_min, tracking.r_max) - tracking.r0
-        start, goal = ends @ frame.on_z_and_u(tracking.shift / frame.scale[:, None]).T
+        start, goal = ends @ frame.on_z_and_u(tracking.rest_map / frame.scale[:, None]).T
         z, goals = np.vstack([z, start[:, :n]]), np.vstack([goals, goal])
     first, farthest = np.abs(z - goals[:, :n]).max(1), np.zeros((len(z), nx + plant.m))
     for _ in range(int(np.clip(5 / (1 - nominal_rate(plant)), 30, 3000))):
@@ -126,7 +126,7 @@ def _first_gain(plant: Problem) -> Array:
     frame, C = plant.frame, plant.outputs.C
     spread = np.diag(np.maximum(plant.region_max, -plant.region_min)[: frame.nx] ** 2)
     if tracking := frame.tracking:
-        rests = (tracking.shift * (tracking.r_max - tracking.r_min) / frame.scale[:, None])[: frame.nx]
+        rests = (tracking.rest_map * (tracking.r_max - tracking.r_min) / frame.scale[:, None])[: frame.nx]
         spread = spread + 1e4 * rests @ rests.T
     return np.asarray(spread @ C.T @ np.linalg.pinv(C @ spread @ C.T, hermitian=True))
 

@@ -23,7 +23,7 @@ from rmpcgen.problem.loads import estimated_loads
 from rmpcgen.problem.matrices import augment
 from rmpcgen.problem.observer import Observer, ObserverChoices, Tube
 from rmpcgen.problem.record import Between, Estimator
-from rmpcgen.problem.setpoints import reach
+from rmpcgen.problem.setpoints import setpoint_range
 from rmpcgen.records import Array
 from rmpcgen.spec import Spec
 
@@ -35,7 +35,7 @@ def rest_box(frame: Frame) -> Array:
     """The least scaled (x, u) among the setpoints' rests, and the greatest."""
     if not frame.tracking:
         return np.zeros((2, len(frame.origin)))
-    moved = np.array([frame.tracking.shift * end for end in reach(frame.tracking)]) / frame.scale[:, None]
+    moved = np.array([frame.tracking.rest_map * end for end in setpoint_range(frame.tracking)]) / frame.scale[:, None]
     return np.array([moved.min(0).sum(1), moved.max(0).sum(1)])
 
 
@@ -100,7 +100,9 @@ def _confined(plant: Problem, box: Array, widths: Array, on_states: Array, on_mo
     if between:
         factor = (plant.states.unit / states.unit[: len(on_states)])[between.limit]
         AB, D, remainder = (factor[:, None] * each for each in (between.AB, between.D, between.remainder))
-        between = Between(between.limit, AB, D, remainder, factor * between.noise, between.jumps, between.chosen)
+        between = Between(
+            between.limit, AB, D, remainder, factor * between.remainder_floor, between.jumps, between.chosen
+        )
     return replace(plant, frame=narrowed, states=states, moves=moves, between=between)
 
 
@@ -134,12 +136,21 @@ def _on_the_model(tube: TubeBound, observer: Observer) -> Problem:
     # The model's state is itself computed. It misses the middle plant's next state by rounding alone.
     model, rests = augment(frame, terms.model), frame.on_z_and_u(rest_travel(frame) / frame.scale)
     remainder = np.abs(model - plant.middle) + augment(frame, terms.model_error.upper[:, :-1], memory=0)
-    noise = remainder @ rests + np.pad(terms.model_error.upper[:, -1], (0, nz - nx))
+    remainder_floor = remainder @ rests + np.pad(terms.model_error.upper[:, -1], (0, nz - nx))
     if tracking := frame.tracking:
-        shift = frame.on_z_and_u(tracking.shift / frame.scale[:, None])
-        noise += (abs(plant.middle @ exact(shift) - shift[:nz]) @ np.abs(reach(tracking)).max(0)).upper
+        rest_map = frame.on_z_and_u(tracking.rest_map / frame.scale[:, None])
+        remainder_floor += (
+            abs(plant.middle @ exact(rest_map) - rest_map[:nz]) @ np.abs(setpoint_range(tracking)).max(0)
+        ).upper
     A, B = np.hsplit(plant.middle, [nz])
-    return replace(confined, A=A[None], B=B[None], D=0 * plant.D[:1], remainder=1.001 * remainder, noise=1.001 * noise)
+    return replace(
+        confined,
+        A=A[None],
+        B=B[None],
+        D=0 * plant.D[:1],
+        remainder=1.001 * remainder,
+        remainder_floor=1.001 * remainder_floor,
+    )
 
 
 def guarded_problem(plant: Problem, chosen: ObserverChoices, load_gain: float | None) -> Problem:

@@ -40,22 +40,24 @@ class Wiring:
     def model(self) -> list[Array]:
         return np.hsplit(on_x_and_u(self.plant.frame, self.plant.middle), [self.plant.frame.nx])
 
-    def loop(self, K: Array, g: int, lag: int, shift: Array | None = None, load_gain: float = 0) -> tuple[Array, Array]:
+    def loop(
+        self, K: Array, g: int, lag: int, rest_map: Array | None = None, load_gain: float = 0
+    ) -> tuple[Array, Array]:
         """Under vertex g: maps from the loop's state and the sensors' errors to its next state, and to (z, u).
 
         That state is z, the predicted x, the inputs on their way, any estimated load, and any tube's model.
         """
         plant, (A, B), n, m, nx = self.plant, self.model, self.plant.n, self.plant.m, self.plant.frame.nx
-        sizes = [n, nx, lag * m, nx * (shift is not None), n * (self.tube_gain is not None), len(self.C)]
+        sizes = [n, nx, lag * m, nx * (rest_map is not None), n * (self.tube_gain is not None), len(self.C)]
         z, predicted, pending, load, nominal, error = np.split(np.eye(sum(sizes)), np.cumsum(sizes)[:-1])
         correction = self.gain @ (self.C @ (z[:nx] - predicted) + error)
         estimate = ahead = predicted + correction
         for j in range(lag):
             ahead = A @ ahead + B @ pending[j * m : (j + 1) * m]
         seen, rest = np.vstack([ahead, z[nx:]]), np.zeros((n + m, sum(sizes)))
-        if shift is not None:
+        if rest_map is not None:
             load = load + load_gain * (correction - load)
-            rest = shift @ load
+            rest = rest_map @ load
         u = rest[n:] + K @ ((seen if self.tube_gain is None else nominal) - rest[:n])
         if self.tube_gain is not None:
             u, nominal = u + self.tube_gain @ (seen - nominal), plant.middle @ np.vstack([nominal, u])
@@ -70,7 +72,7 @@ class Wiring:
         error = np.linalg.solve(np.eye(len(A)) - uncorrected @ A, uncorrected)
         return np.asarray(self.gain @ self.C @ (A @ error + np.eye(len(A))))
 
-    def rest_shift(self) -> Array:
+    def rest_map(self) -> Array:
         """From a constant correction to the (x, u) of the guard at which the measured outputs are at their setpoint."""
         plant, frame, (A, B), nx = self.plant, self.plant.frame, self.model, self.plant.frame.nx
         assert frame.tracking
@@ -97,13 +99,13 @@ class Wiring:
 
     def loads(self, gain: float | None) -> Loads:
         """The load is the observer's correction, averaged. Its gain is chosen here, unless an earlier one is given."""
-        plant, frame, shift = self.plant, self.plant.frame, self.rest_shift()
+        plant, frame, rest_map = self.plant, self.plant.frame, self.rest_map()
         assert plant.outputs
         if not gain:
-            K, on_z = resting_gain(plant), frame.on_z_and_u(shift)
+            K, on_z = resting_gain(plant), frame.on_z_and_u(rest_map)
             gain = loads.best_gain(plant, lambda each, g: self.loop(K, g, frame.lag, on_z, each), plant.outputs.error)
         at_input = self.steady_correction() @ self.model[1]
-        return loads.scaled_loads(frame, shift, np.abs(self.corrections_at_rest()).max((0, 1)), at_input, gain)
+        return loads.scaled_loads(frame, rest_map, np.abs(self.corrections_at_rest()).max((0, 1)), at_input, gain)
 
 
 def guarded_rests(problem: Problem) -> Array:
@@ -111,16 +113,16 @@ def guarded_rests(problem: Problem) -> Array:
     if not problem.estimator:
         return true_rests(problem)
     wiring = Wiring.of(problem)
-    return np.asarray(wiring.corrections_at_rest() @ problem.frame.on_z_and_u(wiring.rest_shift()).T)
+    return np.asarray(wiring.corrections_at_rest() @ problem.frame.on_z_and_u(wiring.rest_map()).T)
 
 
-def calm_vertices(problem: Problem, K: Array) -> int:
+def stable_vertices(problem: Problem, K: Array) -> int:
     """Of the true plant's `some_vertices`, how many come to rest under this gain."""
     if not problem.estimator:
-        return loads.calm_vertices(problem, K)
+        return loads.stable_vertices(problem, K)
     frame, wiring = problem.frame, Wiring.of(problem)
-    shift, gain = (frame.on_z_and_u(wiring.rest_shift()), frame.loads.gain) if frame.loads else (None, 0)
-    loops = (wiring.loop(K, g, frame.lag, shift, gain)[0] for g in some_vertices(wiring.plant))
+    rest_map, gain = (frame.on_z_and_u(wiring.rest_map()), frame.loads.gain) if frame.loads else (None, 0)
+    loops = (wiring.loop(K, g, frame.lag, rest_map, gain)[0] for g in some_vertices(wiring.plant))
     return sum(decays(each[:, : len(each)]) for each in loops)
 
 

@@ -69,7 +69,7 @@ class Terms:
         self.difference = joined(exact(vertices) - self.model, steady[:, :, None])
         self.varying = D * ((exact(plant.w_max) - plant.w_min) * 0.5)
         sampled = _SAMPLING * np.abs(vertices).max() * np.append(np.ones(nx + frame.nu), 1 + self.origin.sum())
-        unmodelled = joined(on_x_and_u(frame, plant.remainder), plant.noise[:nx, None]) + sampled
+        unmodelled = joined(on_x_and_u(frame, plant.remainder), plant.remainder_floor[:nx, None]) + sampled
 
         # The scaled input that the C keeps is off the one that the plant got by this.
         self.input_error = self._affine(

@@ -162,7 +162,7 @@ def integer_law(
 
     measured = given[:, :nz].clip(signal(io.z_low), signal(io.z_high))
     v = (given[:, nz:] - signal(io.aim.centre)).clip(signal(io.aim.low), signal(io.aim.high))
-    rest = product(io.aim.shift, v)
+    rest = product(io.aim.rest_map, v)
     if moving := io.moving:
         q, terms, nr = v[:, v.shape[1] - moving.powers.shape[1] :], [np.full(len(v), 1 << number.fraction)], len(io.r0)
         for earlier, j in moving.factors:

@@ -132,7 +132,7 @@ class Network:
         return [operation for operation in self.operations if isinstance(operation, Dense)]
 
     @property
-    def core(self) -> list[Dense]:
+    def mlp(self) -> list[Dense]:
         """The trained layers."""
         return [layer for layer in self.layers if layer.bias.size]
 

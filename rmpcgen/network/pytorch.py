@@ -122,10 +122,10 @@ class Law(torch.nn.Module):
     def forward(self, given: Tensor, trace: Trace | None = None, is_tightest: Tensor | None = None) -> Tensor:
         """In a row that `is_tightest`, the limits are those of a step that has no reading to trust."""
         io, nz = self.interface, self.interface.nz
-        origin, scale, shift = (_like(array, given) for array in (io.origin, io.scale, io.aim.shift))
+        origin, scale, rest_map = (_like(array, given) for array in (io.origin, io.scale, io.aim.rest_map))
         measured = given[:, :nz].clamp(_like(io.z_low, given), _like(io.z_high, given))
         v = (given[:, nz:] - _like(io.aim.centre, given)).clamp(_like(io.aim.low, given), _like(io.aim.high, given))
-        held, size = v @ shift.T, v.abs() @ shift.abs().T
+        held, size = v @ rest_map.T, v.abs() @ rest_map.abs().T
         if io.moving:
             moved, more, clip = self._moving(v, trace)
             held, size = held + moved, size + more

@@ -16,7 +16,7 @@ _ACTIVATION_BITS = {16: (15, 14, 13, 12), 32: (26,)}
 
 
 @dataclass(frozen=True)
-class Yardstick:
+class QuantisationTarget:
     """Integers are fine enough if, on a `share` of the states z, their move is within `allowed` of u. All is scaled."""
 
     z: Array
@@ -68,18 +68,18 @@ def _layer(dense: Dense, h: Array, scale: Array, top: int, word: int, bits: int)
 def _quantised(network: Network, number: Arithmetic, z: Array, word: int, bits: int) -> IntegerNetwork:
     front, scale = _front(network, number, word, z)
     h, top, layers = front(whole(z / number.unit, 0))[0], front.top, []
-    for dense in network.core:
+    for dense in network.mlp:
         layer, scale = _layer(dense, h, scale, top, word, bits)
         h, top = layer(h), 2**bits - 1
         layers.append(layer)
     return IntegerNetwork(front, tuple(layers), round(math.log2(scale[0] * number.unit)) + BASIS_BITS)
 
 
-def quantise(network: Network, number: Arithmetic, z: Array, yardstick: Yardstick) -> IntegerNetwork:
+def quantise(network: Network, number: Arithmetic, z: Array, quantisation: QuantisationTarget) -> IntegerNetwork:
     """16-bit words where they are fine enough, else 32-bit ones. Activations get their ranges from the states z."""
 
     def error(candidate: IntegerNetwork) -> float:
-        return yardstick.miss(candidate(whole(yardstick.z / number.unit, 0)) * number.unit)
+        return quantisation.miss(candidate(whole(quantisation.z / number.unit, 0)) * number.unit)
 
     for word, choices in _ACTIVATION_BITS.items():
         candidates = [_quantised(network, number, z, word, bits) for bits in choices]

@@ -31,7 +31,7 @@ from rmpcgen.store.saving import dump
 from rmpcgen.teacher import Labels, Workers, join
 from rmpcgen.training.learn import History, Learned, check_device, learn
 from rmpcgen.training.linear import resting_law
-from rmpcgen.training.recipes import Course
+from rmpcgen.training.recipes import TrainingTask
 from rmpcgen.tuning.choice import tune
 from rmpcgen.verification.budget import check_budget
 from rmpcgen.verification.safety import check_certificate
@@ -50,16 +50,16 @@ def _guard_alone(draft: Controller) -> Machine:
         return host
 
 
-def _with_led_states(draft: Controller, course: Course) -> Course:
+def _with_led_states(draft: Controller, task: TrainingTask) -> TrainingTask:
     """Each set gets up to a third as many states again, from the setpoint changes of the table alone."""
     host, rng = _guard_alone(draft), np.random.default_rng([draft.seed, 3])
 
     def extended(labels: Labels) -> Labels:
-        more = course.label(led_states(host, len(labels) // 3, rng), "Labelling along setpoint changes")
+        more = task.label(led_states(host, len(labels) // 3, rng), "Labelling along setpoint changes")
         return join(labels, more[more.solved])
 
-    training, validation, public = map(extended, (course.training, course.validation, course.public))
-    return replace(course, training=training, validation=validation, public=public)
+    training, validation, public = map(extended, (task.training, task.validation, task.public))
+    return replace(task, training=training, validation=validation, public=public)
 
 
 def make_controller(
@@ -86,7 +86,7 @@ def make_controller(
         table=table,
         network=Network(),
         linear_law=None,
-        yardstick=None,
+        quantisation=None,
         goal=goal if imitates else None,
         history=History(),
         layouts=dataset.layouts,
@@ -98,12 +98,12 @@ def make_controller(
     if allowance.draft.table is not table:
         draft = replace(draft, table=allowance.draft.table)
         guard = make_guard(problem, draft.table, guard.interface)
-    course = Course(teacher, training, validation, public, guard, label, goal, spec.training, device, progress)
+    task = TrainingTask(teacher, training, validation, public, guard, label, goal, spec.training, device, progress)
     if is_tuned:
-        return _with(draft, tune(_guard_alone(draft), problem, course, spec.network, allowance.fits, seed))
+        return _with(draft, tune(_guard_alone(draft), problem, task, spec.network, allowance.fits, seed))
     if problem.frame.tracking and not problem.frame.measured:
-        course = _with_led_states(draft, course)
-    return _with(draft, learn(course, spec.network, allowance.fits, seed))
+        task = _with_led_states(draft, task)
+    return _with(draft, learn(task, spec.network, allowance.fits, seed))
 
 
 def _check_holds_no_code(out: Path, names: list[str], source: Source) -> None:

@@ -80,11 +80,11 @@ def choose_delivery(
 def make_code(controller: Controller, delivery: Delivery) -> Code:
     problem, integer = controller.problem, None
     guard = make_guard(problem, controller.table, make_interface(problem.frame, delivery.fixed))
-    if delivery.fixed and controller.yardstick:
+    if delivery.fixed and controller.quantisation:
         z = certified_states(problem, guard.table, 2000, np.random.default_rng(0))
         z[::4] *= np.linspace(0, 1, len(z[::4]))[:, None]
-        z = controller.yardstick.z if controller.network.window else z  # it meets setpoint changes and loads too
-        integer = quantise(controller.network, guard.interface.arithmetic, z, controller.yardstick)
+        z = controller.quantisation.z if controller.network.window else z  # it meets setpoint changes and loads too
+        integer = quantise(controller.network, guard.interface.arithmetic, z, controller.quantisation)
     return Code(controller.source, VERSION, problem, controller.network, guard, integer, delivery.target.kernel)
 
 
@@ -92,7 +92,7 @@ def linear_code(controller: Controller) -> Code:
     """The yardstick for a network: a clipped linear law behind the same guard, in floats on the host."""
     law = controller.linear_law or resting_law(controller.problem)
     network = Network(linear=law, aims_at_goal=bool(controller.linear_law))
-    return make_code(replace(controller, network=network, yardstick=None), choose_delivery("host"))
+    return make_code(replace(controller, network=network, quantisation=None), choose_delivery("host"))
 
 
 @contextmanager

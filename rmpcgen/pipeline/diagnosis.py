@@ -97,7 +97,9 @@ def _binding(teacher: Teacher, z: Array, workers: Workers) -> str:
     problem, freed = teacher.problem, {}
     for name in [limit.name for limit in resolved_limits(problem) if not limit.soft][:16]:
         lifted = replace(problem, moves=_without(problem.moves, name), states=_without(problem.states, name))
-        freed[name] = label_states(Teacher(replace(teacher.at, problem=lifted), np.inf), z, workers).solved.mean()
+        freed[name] = label_states(
+            Teacher(replace(teacher.coordinates, problem=lifted), np.inf), z, workers
+        ).solved.mean()
     best = [
         f"the limit on {name} frees {freed[name]:.0%}"
         for name in sorted(freed, key=lambda each: -freed[each])[:3]

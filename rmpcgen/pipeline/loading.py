@@ -1,6 +1,5 @@
 """`load`: a folder's C as a Python object. Nothing here imports PyTorch."""
 
-import json
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -17,8 +16,8 @@ from rmpcgen.runner.status import Answer
 from rmpcgen.runner.tools import compile_c
 from rmpcgen.spec import Spec
 from rmpcgen.spec.reading import parse_spec
-from rmpcgen.store.folder import FILE, stored_text
-from rmpcgen.store.migration import from_format_1
+from rmpcgen.store.folder import FILE
+from rmpcgen.store.migration import in_this_format
 from rmpcgen.target import load_target
 
 _DECLARATIONS = """
@@ -36,9 +35,7 @@ _DECLARATIONS = """
 def _stored_spec(folder: Path) -> Spec:
     """The one that the folder's controller was built from, without the rest of it."""
     try:
-        data = json.loads(stored_text(folder))
-        text = (from_format_1(data, {}) if data["format"] == 1 else data)["spec"]
-        return parse_spec(text, folder / FILE).spec
+        return parse_spec(in_this_format(folder)[0]["spec"], folder / FILE).spec
     except (ValueError, LookupError, TypeError) as error:
         raise InputError(f"{folder / FILE} is damaged ({error}): restore it, or build again.") from error
 
@@ -49,7 +46,6 @@ class LoadedController:
     def __init__(self, folder: Path) -> None:
         spec = _stored_spec(folder)
         self.name, self.dt, self.ports = spec.name, spec.plant.dt, ports(spec)
-        self._has_estimate = spec.sensor.C is not None or spec.plant.delay > 1
         if not (source := folder.resolve() / f"{self.name}.c").is_file():
             raise InputError(f"{folder} holds no {source.name}: `rmpcgen export` writes it.")
         self._ffi = cffi.FFI()
@@ -110,7 +106,7 @@ class LoadedController:
 
     def estimate(self) -> tuple[Array, Array]:
         """The state at the latest sample, and a bound on its error."""
-        if not self._has_estimate:
+        if not hasattr(self._library, f"{self.name}_estimate"):
             raise InputError(f"{self.name} estimates nothing: every state is measured, with no long dead time.")
         x, error = np.zeros((2, len(self.ports.states)), np.float32)
         self._call("estimate", self._state, x, error)

@@ -66,10 +66,10 @@ def _check_parameters(spec: Spec, values: Mapping[str, float]) -> list[str]:
 def _with_parameters(controller: Controller, values: Mapping[str, float]) -> Problem:
     """The controller's problem, with the vertices of the plants that have these values."""
     problem, frame = controller.problem.plant, controller.problem.frame
-    shift, gain = frame.tracking.shift if frame.tracking else None, frame.loads.gain if frame.loads else None
+    rest_map, gain = frame.tracking.rest_map if frame.tracking else None, frame.loads.gain if frame.loads else None
     fitted = frame.measured.fitted if frame.measured else None
     chosen = assemble(
-        controller.source.spec, Choices(frame.scale, None, None, shift, gain, None, None, fitted), values
+        controller.source.spec, Choices(frame.scale, None, None, rest_map, gain, None, None, fitted), values
     ).plant
     return replace(problem, A=chosen.A, B=chosen.B, D=chosen.D, groups=chosen.groups)
 

@@ -20,7 +20,7 @@ from rmpcgen.problem.ports import signal_names
 from rmpcgen.problem.record import EXTENT, Choices, Frame, Problem
 from rmpcgen.problem.region import read_region, within_reach
 from rmpcgen.problem.scheduling import about_moving_rest, for_the_guard, with_measured
-from rmpcgen.problem.setpoints import as_chosen, reach, read_tracking, wanted_reach, with_drift
+from rmpcgen.problem.setpoints import as_chosen, read_tracking, setpoint_range, wanted_range, with_drift
 from rmpcgen.records import Array
 from rmpcgen.spec import Spec, arrays
 from rmpcgen.spec.schema import MAX_DISTURBANCES
@@ -89,7 +89,7 @@ def _with_finite_clip(frame: Frame, soft: bool) -> Frame:
     """An input with no hard limit, or a very far one, is still clipped: u must be finite."""
     u0, held = frame.origin[frame.nx :], np.zeros(frame.nu)
     if frame.tracking:
-        held = np.abs(frame.tracking.shift[frame.nx :]) @ np.abs(reach(frame.tracking)).max(0)
+        held = np.abs(frame.tracking.rest_map[frame.nx :]) @ np.abs(setpoint_range(frame.tracking)).max(0)
     wide = EXTENT * frame.scale[frame.nx :] + held
     if soft:
         return replace(frame, u_min=u0 - wide, u_max=u0 + wide)
@@ -168,10 +168,10 @@ def assemble(spec: Spec, choices: Choices | None = None, at: Mapping[str, float]
     columns, factors = [scale, w_size[E.shape[1] :]], np.ones(len(w_max))
     if tracking := frame.tracking:
         family = with_drift(family, tracking)
-        farthest = np.abs(wanted_reach(replace(tracking, headroom=0 * tracking.r0))).max(0)
+        farthest = np.abs(wanted_range(replace(tracking, headroom=0 * tracking.r0))).max(0)
         # The drift is enclosed for setpoints of this size, which is never zero, and then scaled to their reach.
         columns.append(farthest + (farthest == 0) * (np.abs(tracking.C) @ x_scale))
-        factors = np.concatenate([factors, np.abs(reach(tracking)).max(0) / columns[-1]])
+        factors = np.concatenate([factors, np.abs(setpoint_range(tracking)).max(0) / columns[-1]])
     E = E * w_size[: E.shape[1]] / x_scale[:, None]
     stale = max(1, frame.delay) if outputs else 0
     guarded = about_moving_rest(family, frame, has_constant, stale) if moving else family.fixed(at or {})
@@ -180,7 +180,7 @@ def assemble(spec: Spec, choices: Choices | None = None, at: Mapping[str, float]
     enclosure = enclose(guarded, choices.vertices if choices else None, _CLOSER if spec.measured else 1)
     true_factors, factors = factors, np.insert(factors, E.shape[1], misread)
     A, B, D = plant_matrices(frame, enclosure.vertices, E, factors)
-    noise = np.pad(enclosure.remainder[:, n + m :], ((0, nz - n), (0, 0))) * factors[E.shape[1] :]
+    floor = np.pad(enclosure.remainder[:, n + m :], ((0, nz - n), (0, 0))) * factors[E.shape[1] :]
     w_min, w_max = (each / (w_size + (w_size == 0)) for each in (w_min, w_max))
 
     moves, states = move_and_state_limits(spec, frame, limits)
@@ -195,7 +195,7 @@ def assemble(spec: Spec, choices: Choices | None = None, at: Mapping[str, float]
         w_min=np.insert(w_min, E.shape[1], -misread),
         w_max=np.insert(w_max, E.shape[1], misread),
         remainder=augment(frame, enclosure.remainder[:, : n + m], 0),
-        noise=noise.sum(1),
+        remainder_floor=floor.sum(1),
         sensor=np.zeros(nz) if outputs else np.pad(sensor / x_scale, (0, nz - n)),
         Q=np.pad(Q * np.outer(x_scale, x_scale), (0, nz - n)),
         R=R * np.outer(scale[n:], scale[n:]),

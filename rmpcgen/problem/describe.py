@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rmpcgen.problem.record import Frame, Limits, Problem
-from rmpcgen.problem.setpoints import reach, wanted_reach
+from rmpcgen.problem.setpoints import setpoint_range, wanted_range
 from rmpcgen.records import Array
 
 
@@ -30,7 +30,7 @@ def _resolve(limits: Limits, frame: Frame) -> list[Resolved]:
     centre = rows / scale @ frame.on_z_and_u(frame.origin)
     low, high = centre + limits.low * limits.unit, centre + limits.high * limits.unit
     if tracking := frame.tracking:
-        moved = np.array([rows / scale @ frame.on_z_and_u(tracking.shift) * end for end in reach(tracking)])
+        moved = np.array([rows / scale @ frame.on_z_and_u(tracking.rest_map) * end for end in setpoint_range(tracking)])
         low, high = low + moved.min(0).sum(1), high + moved.max(0).sum(1)
     low, high = (np.where(np.abs(end) < 1e-12 * limits.unit, 0, end) for end in (low, high))
     return [Resolved(*each) for each in zip(limits.names, low, high, limits.soft.tolist(), centre, rows, strict=True)]
@@ -60,8 +60,8 @@ def cramped(problem: Problem) -> list[str]:
     frame, notes = problem.frame, []
     if not frame.tracking:
         return []
-    low, high = reach(frame.tracking)
-    across = frame.on_z_and_u(frame.tracking.shift / frame.scale[:, None]) * (high - low)
+    low, high = setpoint_range(frame.tracking)
+    across = frame.on_z_and_u(frame.tracking.rest_map / frame.scale[:, None]) * (high - low)
     for limit, room in zip(resolved_limits(problem), [*problem.moves.unit, *problem.states.unit], strict=True):
         if np.abs(limit.row @ across).sum() > 10 * room:
             notes.append(
@@ -165,9 +165,9 @@ def _readings(frame: Frame) -> list[str]:
 def held_notes(frame: Frame) -> list[str]:
     """Which setpoints the input limits cannot hold at some values of the measured parameters."""
     tracking = frame.tracking
-    if not tracking or np.array_equal(reach(tracking), wanted_reach(tracking)):
+    if not tracking or np.array_equal(setpoint_range(tracking), wanted_range(tracking)):
         return []
-    low, high = (listed(tracking.r0 + end, 4) for end in reach(tracking))
+    low, high = (listed(tracking.r0 + end, 4) for end in setpoint_range(tracking))
     return [
         f"Only the setpoints from {low} to {high} leave room in the input limits at every value of the measured "
         "parameters, and are proved to be reached. Toward any other, the loop goes as near as is safe. The status is "

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rmpcgen.problem.record import Limits, Problem
-from rmpcgen.problem.setpoints import reach, setpoint_scale
+from rmpcgen.problem.setpoints import setpoint_range, setpoint_scale
 from rmpcgen.records import Array
 
 _THINNEST = 1e-6  # the range of v is widened by this, so that a single setpoint still spans a box
@@ -20,7 +20,7 @@ _DOUBLES = 1e-12  # of a row's largest entry: covers the doubles in which the pl
 class Bounded:
     """Each limit, at each vertex or time within the sample:
 
-        low <= rows @ y + D @ w + e <= high     for all |w| <= 1 and |e| <= remainder @ |y| + noise.
+        low <= rows @ y + D @ w + e <= high     for all |w| <= 1 and |e| <= remainder @ |y| + remainder_floor.
 
     Hard limits come first. A row's magnitudes sum to at most one.
     """
@@ -28,7 +28,7 @@ class Bounded:
     rows: Array
     D: Array
     remainder: Array
-    noise: Array
+    remainder_floor: Array
     low: Array
     high: Array
     hard: int
@@ -38,13 +38,16 @@ class Bounded:
 
 @dataclass(frozen=True)
 class Dynamics:
-    """z+ = M_g y + bias_g + D_g w + e,  for a blend g of the vertices, |w| <= 1 and |e| <= remainder @ |y| + noise."""
+    """z+ = M_g y + bias_g + D_g w + e,  for a blend g of the vertices.
+
+    |w| <= 1  and  |e| <= remainder @ |y| + remainder_floor.
+    """
 
     M: Array
     bias: Array  # the middle of the disturbance, and how fast each plant leaves the operating point
     D: Array
     remainder: Array
-    noise: Array
+    remainder_floor: Array
     sensor: Array  # the most that each entry of z is measured wrongly
     setpoints: Array  # the least v, and the greatest
     rest: Array  # how the scaled equilibrium moves with v: rows for z, and then for u
@@ -80,8 +83,8 @@ class _Restating:
         self.cancelled = _DOUBLES * problem.has_constant * np.abs(frame.origin / frame.scale).sum()
         self.ends, self.rest = np.zeros((2, 0)), np.zeros((problem.n + problem.m, 0))
         if tracking := frame.tracking:
-            self.ends = np.array(reach(tracking)) / setpoint_scale(tracking)
-            self.rest = frame.on_z_and_u(tracking.shift / frame.scale[:, None]) * setpoint_scale(tracking)
+            self.ends = np.array(setpoint_range(tracking)) / setpoint_scale(tracking)
+            self.rest = frame.on_z_and_u(tracking.rest_map / frame.scale[:, None]) * setpoint_scale(tracking)
 
     def on_y(self, on_z_and_u: Array, D: Array | None = None) -> Array:
         """The drift columns of D stand for the farthest v. Here they multiply v itself."""
@@ -99,14 +102,24 @@ class _Restating:
         )
         return loads @ self.centre, (loads * self.radius)[..., self.radius > 0], rounding
 
-    def bounded(self, limits: Limits, which: Array, AB: Array, D: Array, remainder: Array, noise: Array) -> list[Array]:
+    def bounded(
+        self, limits: Limits, which: Array, AB: Array, D: Array, remainder: Array, remainder_floor: Array
+    ) -> list[Array]:
         """Row i is of limit which[i]. `Limits` has the room at the worst setpoint; this gives each setpoint its own."""
         slope = limits.rows[which] @ self.rest[: limits.rows.shape[1]]
         rows, moved = self.on_y(AB, D), slope * self.ends[:, None]
         rows[:, self.n : self.n + slope.shape[1]] += slope
         low, high = limits.low[which] + moved.min(0).sum(1), limits.high[which] + moved.max(0).sum(1)
         bias, varying, rounding = self.split(AB, D)
-        return [rows, varying, self.on_y(remainder), noise + rounding, low - bias, high - bias, limits.soft[which]]
+        return [
+            rows,
+            varying,
+            self.on_y(remainder),
+            remainder_floor + rounding,
+            low - bias,
+            high - bias,
+            limits.soft[which],
+        ]
 
 
 def _limits(problem: Problem, restating: _Restating) -> Bounded:
@@ -119,24 +132,26 @@ def _limits(problem: Problem, restating: _Restating) -> Bounded:
     within_samples = between.limit if between and not between.jumps else np.zeros(0, int)
     at_samples = np.setdiff1d(np.arange(len(states.names)), within_samples)
     rows = states.rows[at_samples]
-    errors = np.abs(rows) @ problem.remainder, np.abs(rows) @ problem.noise
+    errors = np.abs(rows) @ problem.remainder, np.abs(rows) @ problem.remainder_floor
     parts += [
         restating.bounded(states, at_samples, rows @ AB, rows @ D, *errors)
         for AB, D in zip(problem.AB, problem.D, strict=True)
     ]
     if between:
-        parts.append(restating.bounded(states, between.limit, between.AB, between.D, between.remainder, between.noise))
+        parts.append(
+            restating.bounded(states, between.limit, between.AB, between.D, between.remainder, between.remainder_floor)
+        )
     columns = [np.concatenate(each) for each in zip(*parts, strict=True)]
     # Vertices that agree in a limit need only one row for it. Their order is kept, which no rounding can change.
     owners = [-1 - soft, *[at_samples] * len(problem.AB), *([between.limit] if between else [])]
     first = np.sort(np.unique(np.column_stack(columns), axis=0, return_index=True)[1])
     order = first[np.argsort(columns[-1][first], kind="stable")]
-    rows, D, remainder, noise, low, high, is_soft = (each[order] for each in columns)
+    rows, D, remainder, remainder_floor, low, high, is_soft = (each[order] for each in columns)
     size = np.maximum(np.abs(rows).sum(1), 1e-6)
     remainder = remainder + _DOUBLES * size[:, None]
     rows, D, remainder = (each / size[:, None] for each in (rows, D, remainder))
     hard, limit = int((~is_soft).sum()), np.concatenate(owners)[order]
-    return Bounded(rows, D, remainder, noise / size, low / size, high / size, hard, limit, size)
+    return Bounded(rows, D, remainder, remainder_floor / size, low / size, high / size, hard, limit, size)
 
 
 def dynamics_of(problem: Problem) -> Dynamics:
@@ -148,7 +163,7 @@ def dynamics_of(problem: Problem) -> Dynamics:
         bias=bias,
         D=varying,
         remainder=restating.on_y(problem.remainder) + _DOUBLES * np.abs(M).max((0, 2))[:, None],
-        noise=problem.noise + rounding.max(0),
+        remainder_floor=problem.remainder_floor + rounding.max(0),
         sensor=problem.sensor,
         setpoints=restating.ends + np.array([[-_THINNEST], [_THINNEST]]),
         rest=restating.rest,

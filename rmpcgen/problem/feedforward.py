@@ -12,7 +12,7 @@ from rmpcgen.problem.interface import exact_in_both
 from rmpcgen.problem.measured import Polynomials, Readings
 from rmpcgen.problem.moving_limits import MovingLimits
 from rmpcgen.problem.record import Frame
-from rmpcgen.problem.setpoints import rest_changes, setpoint_scale, wanted_reach
+from rmpcgen.problem.setpoints import rest_changes, setpoint_scale, wanted_range
 from rmpcgen.records import Array
 
 _POINTS = 1500
@@ -70,8 +70,8 @@ class RestEquations:
     def linear(self) -> Array:
         """The rest at the middle of the measured parameters: for each scaled setpoint, and then alone."""
         tracking = self.frame.tracking
-        shift = tracking.shift * setpoint_scale(tracking) if tracking else np.zeros((len(self.frame.scale), 0))
-        return np.pad(shift, ((0, 0), (0, 1)))
+        rest_map = tracking.rest_map * setpoint_scale(tracking) if tracking else np.zeros((len(self.frame.scale), 0))
+        return np.pad(rest_map, ((0, 0), (0, 1)))
 
     def solved(self, p: Array) -> Array:
         """For each row of parameters, the scaled rest less `linear`."""
@@ -146,6 +146,6 @@ def fit_polynomials(
     for t, (earlier, _) in reversed(list(enumerate(Polynomials(powers, *[rest] * 4).factors, 1))):
         used[earlier] |= used[t]
     count = len(ends) - len(limits.radius)
-    held = np.array(wanted_reach(frame.tracking)) if frame.tracking else np.zeros((2, 0))
+    held = np.array(wanted_range(frame.tracking)) if frame.tracking else np.zeros((2, 0))
     rest = exact_in_both(rest[..., used].reshape(-1, used.sum())).reshape(*rest.shape[:2], -1)
     return Polynomials(powers[used], rest, clip[:count, used], clip[count:, used], held)

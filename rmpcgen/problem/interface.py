@@ -6,7 +6,7 @@ import numpy as np
 
 from rmpcgen.errors import InputError
 from rmpcgen.problem.record import EXTENT, Frame
-from rmpcgen.problem.setpoints import reach, setpoint_scale, wanted_reach
+from rmpcgen.problem.setpoints import setpoint_range, setpoint_scale, wanted_range
 from rmpcgen.records import Array
 
 EPS = 2.0**-24  # the relative rounding error of binary32
@@ -72,7 +72,7 @@ def exact_in_both(table: Array, direction: int = 0) -> Array:
 class Aim:
     """What the proposer aims at: a setpoint, any estimated load, and any readings. They are NAME_net's last inputs.
 
-    The rest that they stand for is the origin + shift @ (their value - centre). None of this is in the proof.
+    The rest that they stand for is the origin + rest_map @ (their value - centre). None of this is in the proof.
     """
 
     unit: Array
@@ -80,7 +80,7 @@ class Aim:
     centre: Array
     low: Array  # about the centre
     high: Array
-    shift: Array
+    rest_map: Array
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ class Interface:
     r_unit: Array
     scale: Array  # working units in one scaled unit
     origin: Array
-    shift: Array
+    rest_map: Array
     r0: Array
     v_low: Array
     v_high: Array
@@ -136,14 +136,14 @@ def _aim(frame: Frame, number: Arithmetic, unit: Array) -> Aim:
     none, rows = np.zeros(0), len(frame.scale)
     parts = [(none, none, none, none, np.zeros((rows, 0)))]
     if tracking := frame.tracking:
-        parts.append((setpoint_scale(tracking), tracking.r0, *wanted_reach(tracking), tracking.shift))
+        parts.append((setpoint_scale(tracking), tracking.r0, *wanted_range(tracking), tracking.rest_map))
     if loads := frame.loads:
-        parts.append((LOAD_SCALE * frame.scale[: frame.nx], 0 * loads.most, -loads.most, loads.most, loads.shift))
+        parts.append((LOAD_SCALE * frame.scale[: frame.nx], 0 * loads.most, -loads.most, loads.most, loads.rest_map))
     if frame.measured:
         readings = frame.measured.readings
         half = readings.span * readings.scale
         parts.append((readings.scale, readings.centre, -half, half, np.zeros((rows, len(half)))))
-    scale, centre, low, high, shift = (np.hstack(each) for each in zip(*parts, strict=True))
+    scale, centre, low, high, rest_map = (np.hstack(each) for each in zip(*parts, strict=True))
     own = scale if number.fixed else np.ones_like(scale)
     return Aim(
         unit=own,
@@ -151,7 +151,7 @@ def _aim(frame: Frame, number: Arithmetic, unit: Array) -> Aim:
         centre=number.signal(centre / own),
         low=number.signal(low / own, 1),
         high=number.signal(high / own, -1),
-        shift=number.coefficients(frame.on_z_and_u(shift) * own / unit[:, None]),
+        rest_map=number.coefficients(frame.on_z_and_u(rest_map) * own / unit[:, None]),
     )
 
 
@@ -181,7 +181,9 @@ def _moving(frame: Frame, number: Arithmetic, unit: Array) -> Moving | None:
 def rest_travel(frame: Frame) -> Array:
     """How far setpoints and measured parameters move the rest's states and inputs, in physical units."""
     tracking, measured = frame.tracking, frame.measured
-    travel = np.abs(tracking.shift) @ np.abs(wanted_reach(tracking)).max(0) if tracking else np.zeros(len(frame.origin))
+    travel = (
+        np.abs(tracking.rest_map) @ np.abs(wanted_range(tracking)).max(0) if tracking else np.zeros(len(frame.origin))
+    )
     return travel + measured.travel * frame.scale if measured else travel
 
 
@@ -205,8 +207,8 @@ def make_interface(frame: Frame, fixed: bool = False) -> Interface:
     """It follows from the spec alone, so the integer scales never change with training."""
     nz, tracking = frame.nz, frame.tracking
     origin, scale = frame.on_z_and_u(frame.origin), frame.on_z_and_u(frame.scale)
-    shift = frame.on_z_and_u(tracking.shift) if tracking else np.zeros((len(origin), 0))
-    ends = np.array(reach(tracking)) if tracking else np.zeros((2, 0))
+    rest_map = frame.on_z_and_u(tracking.rest_map) if tracking else np.zeros((len(origin), 0))
+    ends = np.array(setpoint_range(tracking)) if tracking else np.zeros((2, 0))
     r0 = tracking.r0 if tracking else np.zeros(0)
     box = (EXTENT + 2) * scale + frame.on_z_and_u(rest_travel(frame))
     arithmetic, unit, r_unit = FLOAT, np.ones_like(scale), np.ones_like(r0)
@@ -233,7 +235,7 @@ def make_interface(frame: Frame, fixed: bool = False) -> Interface:
         r_unit=r_unit,
         scale=scale / unit,
         origin=arithmetic.signal(origin / unit),
-        shift=arithmetic.coefficients(shift * r_unit / unit[:, None]),
+        rest_map=arithmetic.coefficients(rest_map * r_unit / unit[:, None]),
         r0=arithmetic.signal(r0 / r_unit),
         v_low=arithmetic.signal(ends[0] / r_unit, 1),
         v_high=arithmetic.signal(ends[1] / r_unit, -1),

@@ -6,7 +6,7 @@ import numpy as np
 
 from rmpcgen.errors import InputError
 from rmpcgen.problem.record import Frame, Limits
-from rmpcgen.problem.setpoints import reach
+from rmpcgen.problem.setpoints import setpoint_range
 from rmpcgen.records import Array
 from rmpcgen.spec import Spec, arrays
 from rmpcgen.spec.schema import MAX_LIMITS
@@ -62,7 +62,7 @@ def deviations(span: Span, frame: Frame) -> tuple[Array, Array]:
     """The room below and above the equilibrium that is left at every setpoint."""
     low, high = span.low - span.rows @ frame.origin, span.high - span.rows @ frame.origin
     if tracking := frame.tracking:
-        moved = np.array([span.rows @ tracking.shift * end for end in reach(tracking)])
+        moved = np.array([span.rows @ tracking.rest_map * end for end in setpoint_range(tracking)])
         low, high = low - moved.min(0).sum(1), high - moved.max(0).sum(1)
         for i in np.flatnonzero((low >= 0) | (high <= 0)):
             raise InputError(

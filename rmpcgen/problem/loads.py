@@ -21,7 +21,7 @@ _GAIN_MARGIN = 1.6  # the loop must stay stable with the estimate this much quic
 _MOST_LOAD = 1.5  # scaled, in one sample: it then fits a fixed-point signal
 
 
-def _loop(problem: Problem, K: Array, shift: Array, gain: float, g: int) -> tuple[Array, Array]:
+def _loop(problem: Problem, K: Array, rest_map: Array, gain: float, g: int) -> tuple[Array, Array]:
     """Under vertex g and the unclipped linear law: maps to the loop's next state, and to (z, u).
 
     The loop's state is (z, q), where the estimate is  q + gain * the measured x.
@@ -30,7 +30,7 @@ def _loop(problem: Problem, K: Array, shift: Array, gain: float, g: int) -> tupl
     # Each of these is a map from (z, q, the sensor's error).
     z, q, error = np.split(np.eye(2 * n + nx), [n, n + nx])
     load = q + gain * (z + error)[:nx]
-    u = shift[n:] @ load + K @ (z + error - shift[:n] @ load)
+    u = rest_map[n:] @ load + K @ (z + error - rest_map[:n] @ load)
     y = np.vstack([z, u])
     following = np.vstack(
         [problem.AB[g] @ y, (1 - gain) * load - gain * problem.middle[:nx] @ np.vstack([z + error, u])]
@@ -38,13 +38,13 @@ def _loop(problem: Problem, K: Array, shift: Array, gain: float, g: int) -> tupl
     return following, y
 
 
-def calm_vertices(problem: Problem, K: Array) -> int:
+def stable_vertices(problem: Problem, K: Array) -> int:
     """Of `some_vertices`, how many come to rest under this gain, with any load estimate."""
     frame = problem.frame
     if not frame.loads:
         return sum(decays(problem.A[g] + problem.B[g] @ K) for g in some_vertices(problem))
-    shift = frame.on_z_and_u(frame.loads.shift * frame.scale[: frame.nx] / frame.scale[:, None])
-    loops = (_loop(problem, K, shift, frame.loads.gain, g)[0] for g in some_vertices(problem))
+    rest_map = frame.on_z_and_u(frame.loads.rest_map * frame.scale[: frame.nx] / frame.scale[:, None])
+    loops = (_loop(problem, K, rest_map, frame.loads.gain, g)[0] for g in some_vertices(problem))
     return sum(decays(each[:, : len(each)]) for each in loops)
 
 
@@ -75,10 +75,10 @@ def best_gain(problem: Problem, loop: Callable[[float, int], tuple[Array, Array]
     return float(_GAINS[np.lexsort((np.where(stable, found, 0).sum(1), -stable.sum(1)))[0]])
 
 
-def scaled_loads(frame: Frame, shift: Array, needed: Array, at_input: Array, gain: float) -> Loads:
+def scaled_loads(frame: Frame, rest_map: Array, needed: Array, at_input: Array, gain: float) -> Loads:
     """The estimate may be twice what any plant needs at rest, plus a load at the input that the spec lacks."""
     most, x_scale = np.minimum(2 * needed + np.abs(at_input).sum(1) + 1e-6, _MOST_LOAD), frame.scale[: frame.nx]
-    return Loads(shift=shift * frame.scale[:, None] / x_scale, most=most * x_scale, gain=gain)
+    return Loads(rest_map=rest_map * frame.scale[:, None] / x_scale, most=most * x_scale, gain=gain)
 
 
 def estimated_loads(problem: Problem, gain: float | None) -> Loads:
@@ -89,9 +89,9 @@ def estimated_loads(problem: Problem, gain: float | None) -> Loads:
     middle = problem.middle[:nx]
     rates = np.hstack([middle[:, :nx] - np.eye(nx), middle[:, n:] + (middle[:, nx:n] if frame.remembers else 0)])
     C = frame.tracking.C * frame.scale[:nx]
-    shift = rest_changes(rates, C, np.ones(nx + problem.m), -np.eye(nx + frame.nr, nx))[0]
+    rest_map = rest_changes(rates, C, np.ones(nx + problem.m), -np.eye(nx + frame.nr, nx))[0]
     if not gain:
-        K, on_z = resting_gain(problem), frame.on_z_and_u(shift)
+        K, on_z = resting_gain(problem), frame.on_z_and_u(rest_map)
         gain = best_gain(problem, lambda each, g: _loop(problem, K, on_z, each, g), problem.sensor)
     rests = true_rests(problem)
-    return scaled_loads(frame, shift, np.abs(rests[..., :nx] - rests @ middle.T).max((0, 1)), rates[:, nx:], gain)
+    return scaled_loads(frame, rest_map, np.abs(rests[..., :nx] - rests @ middle.T).max((0, 1)), rates[:, nx:], gain)

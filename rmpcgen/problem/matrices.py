@@ -42,7 +42,7 @@ def between_samples(
     rows, remainder = np.vstack(chosen), np.repeat(remainders, counts, axis=0)
     place = augment(frame, np.eye(n + m)[:, None].repeat(n, axis=1), 0)[:, 0]  # where each column goes in (z, u)
     D = np.pad(rows[:, n + m :], ((0, 0), (added, 0))) * factors
-    noise = remainder[:, n + m :] @ factors[added:]
+    floor = remainder[:, n + m :] @ factors[added:]
     return Between(
-        hard.repeat(counts), rows[:, : n + m] @ place, D, remainder[:, : n + m] @ place, noise, added > 0, chosen
+        hard.repeat(counts), rows[:, : n + m] @ place, D, remainder[:, : n + m] @ place, floor, added > 0, chosen
     )

@@ -4,7 +4,7 @@ import numpy as np
 
 from rmpcgen.errors import CheckError, InputError
 from rmpcgen.problem.modes import named_states, unseen_mode
-from rmpcgen.problem.ports import row_names
+from rmpcgen.problem.ports import output_names
 from rmpcgen.problem.record import Frame, Outputs
 from rmpcgen.records import Array
 from rmpcgen.spec import arrays, schema
@@ -25,14 +25,6 @@ def state_error(given: schema.Sensor, n: int) -> Array:
     elif np.any(given.x_error):
         raise InputError("sensor.x_error stands beside sensor.C: bound the error of each output in sensor.y_error.")
     return _error("sensor.x_error", given.x_error, n, "state")
-
-
-def _names(given: schema.Sensor, C: Array, states: tuple[str, ...]) -> tuple[str, ...]:
-    if given.outputs is None:
-        return row_names(C, states)
-    if len(given.outputs) != len(C):
-        raise InputError(f"sensor.outputs has {len(given.outputs)} names, but sensor.C has {len(C)} rows.")
-    return tuple(given.outputs)
 
 
 def _require_detectable(A: Array, C: Array, states: tuple[str, ...]) -> None:
@@ -70,6 +62,7 @@ def read_outputs(given: schema.Sensor, frame: Frame, A: Array) -> Outputs | None
         raise InputError(f"Row {empty.argmax()} of sensor.C is zero, so it measures nothing: leave it out.")
     error = _error("sensor.y_error", 0 if given.y_error is None else given.y_error, len(C), "row of sensor.C")
     scale = np.exp2(np.ceil(np.log2(np.abs(C) @ x_scale)))
-    outputs = Outputs(_names(given, C, frame.states), C * x_scale / scale[:, None], C @ x0, scale, error / scale, False)
+    names = output_names(given, C, frame.states)
+    outputs = Outputs(names, C * x_scale / scale[:, None], C @ x0, scale, error / scale, False)
     _require_detectable(A, outputs.C, frame.states)
     return outputs

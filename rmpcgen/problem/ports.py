@@ -7,7 +7,7 @@ import numpy as np
 from rmpcgen.errors import InputError
 from rmpcgen.problem.family import read_family
 from rmpcgen.records import Array
-from rmpcgen.spec import Spec, arrays
+from rmpcgen.spec import Spec, arrays, schema
 
 
 def signal_names(key: str, given: list[str] | None, letter: str, count: int) -> tuple[str, ...]:
@@ -20,6 +20,14 @@ def row_names(C: Array, states: tuple[str, ...]) -> tuple[str, ...]:
     """An output that is one state has that state's name."""
     is_state = (np.count_nonzero(C, axis=1) == 1) & (C.sum(1) == 1)
     return tuple(states[row.argmax()] if is_state[i] else f"y{i + 1}" for i, row in enumerate(C))
+
+
+def output_names(given: schema.Sensor, C: Array, states: tuple[str, ...]) -> tuple[str, ...]:
+    if given.outputs is None:
+        return row_names(C, states)
+    if len(given.outputs) != len(C):
+        raise InputError(f"sensor.outputs has {len(given.outputs)} names, but sensor.C has {len(C)} rows.")
+    return tuple(given.outputs)
 
 
 @dataclass(frozen=True)
@@ -44,7 +52,7 @@ def ports(spec: Spec) -> Ports:
     family, sensor = read_family(spec), spec.sensor
     states = y = signal_names("plant.states", spec.plant.states, "x", family.n)
     if sensor.C is not None:
-        y = tuple(sensor.outputs or row_names(arrays.rows("sensor.C", sensor.C, family.n), states))
+        y = output_names(sensor, arrays.rows("sensor.C", sensor.C, family.n), states)
     tracked = row_names(arrays.rows("tracking.C", spec.tracking.C, family.n), states) if spec.tracking else ()
     u = signal_names("plant.inputs", spec.plant.inputs, "u", family.m)
     return Ports(states, y, tuple(f"{each}_setpoint" for each in tracked), tuple(spec.measured), u)

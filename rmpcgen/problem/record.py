@@ -39,22 +39,22 @@ class Limits:
 
 @dataclass(frozen=True)
 class Loads:
-    """A constant load d in  x+ = A x + B u + d  moves each setpoint's equilibrium by shift @ d, in physical units."""
+    """A constant load d in  x+ = A x + B u + d  moves each setpoint's rest by rest_map @ d, in physical units."""
 
-    shift: Array  # states, then inputs
+    rest_map: Array  # states, then inputs
     most: Array  # the estimate is clamped to this size
     gain: float  # the share of each prediction's error that the estimate takes up
 
 
 @dataclass(frozen=True)
 class Tracking:
-    """The equilibrium of a setpoint r is the operating point + shift @ (r - r0), in physical units."""
+    """The equilibrium of a setpoint r is the operating point + rest_map @ (r - r0), in physical units."""
 
     C: Array
     r0: Array
     r_min: Array
     r_max: Array
-    shift: Array  # states, then inputs
+    rest_map: Array  # states, then inputs
     headroom: Array  # how far the applied setpoint may lie beyond the range: zero, but in a controller of format 1
     loads: Loads | None = None  # with tracking.integral
     held: Array | None = None  # as in `Polynomials`; None where nothing is measured
@@ -175,7 +175,7 @@ class Between:
     AB: Array
     D: Array
     remainder: Array
-    noise: Array
+    remainder_floor: Array
     jumps: bool  # whether a disturbance is also added at the end of the sample
     chosen: tuple[Array, ...]  # for each hard limit, its rows as they were enclosed
 
@@ -190,7 +190,7 @@ class Choices:
     scale: Array
     vertices: Array | None  # as in `Problem`
     between: tuple[Array, ...] | None  # as `Between.chosen`
-    shift: Array | None  # as in `Tracking`; None without setpoints
+    rest_map: Array | None  # as in `Tracking`; None without setpoints
     load_gain: float | None  # as `Loads.gain`; None where it is still to be chosen
     headroom: Array | None = None  # as in `Tracking`; None for zero
     observer: ObserverChoices | None = None
@@ -209,7 +209,7 @@ class Estimator:
 @dataclass(frozen=True)
 class Problem:
     """From a true state z the next one is  A_g z + B_g u + D_g w + e,  for a blend g of the vertices, |w| <= 1,
-    and |e| <= remainder @ |(z, u)| + noise.  Each is measured with an error of at most `sensor`.
+    and |e| <= remainder @ |(z, u)| + remainder_floor.  Each is measured with an error of at most `sensor`.
 
     A problem with `outputs` is a plant that no guard can serve as it is. `rmpcgen.estimator` derives the guard's
     problem from it, which has an `estimator`.
@@ -225,7 +225,7 @@ class Problem:
     w_min: Array  # the disturbance's own range within |w| <= 1
     w_max: Array
     remainder: Array
-    noise: Array
+    remainder_floor: Array
     sensor: Array
     Q: Array
     R: Array

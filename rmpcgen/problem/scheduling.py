@@ -18,7 +18,7 @@ from rmpcgen.problem.limits import Span, move_and_state_limits
 from rmpcgen.problem.measured import Measured, Polynomials, Readings
 from rmpcgen.problem.moving_limits import MovingLimits, bounds_over
 from rmpcgen.problem.record import Frame, Problem
-from rmpcgen.problem.setpoints import setpoint_scale, wanted_reach
+from rmpcgen.problem.setpoints import setpoint_scale, wanted_range
 from rmpcgen.records import Array
 from rmpcgen.spec import Spec
 
@@ -98,7 +98,7 @@ def _room(frame: Frame, measured: Measured, held: Array) -> Array:
     fitted, readings, nx, m = measured.fitted, measured.readings, frame.nx, frame.nu
     scale, corners = frame.scale[nx:], _setpoint_corners(frame, held)
     rests = np.einsum("ict,kc->kit", fitted.rest[nx:], corners)
-    linear = frame.tracking.shift[nx:] * setpoint_scale(frame.tracking) if frame.tracking else np.zeros((m, 0))
+    linear = frame.tracking.rest_map[nx:] * setpoint_scale(frame.tracking) if frame.tracking else np.zeros((m, 0))
     rests[:, :, 0] += corners @ np.column_stack([linear, frame.origin[nx:]]).T / scale
     low, high = _range(rests, fitted, readings)
     room = np.array([low.min(0) - frame.u_min / scale, frame.u_max / scale - high.max(0)])
@@ -200,7 +200,7 @@ def with_measured(
     shapes = fitted.rest.shape[:2], len(fitted.box), len(fitted.radius), fitted.held.shape, fitted.powers.shape[1]
     wanted = (len(frame.scale), frame.nr + 1), limits.box.size, len(limits.radius), (2, frame.nr), len(readings.names)
     flat = fitted.rest.reshape(-1, len(fitted.powers))
-    ends = wanted_reach(frame.tracking) if frame.tracking else np.zeros((2, 0))
+    ends = wanted_range(frame.tracking) if frame.tracking else np.zeros((2, 0))
     is_allowed = shapes == wanted and np.array_equal(fitted.held, fitted.held.clip(*ends))
     is_allowed &= not fitted.powers[0].any() and (with_slopes or not fitted.rest[:, :-1].any())
     if not (is_allowed and np.array_equal(flat, exact_in_both(flat))):

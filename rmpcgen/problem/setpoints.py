@@ -36,38 +36,38 @@ def read_tracking(given: schema.Tracking, family: Family, stated: Array, scale: 
     r_min, r_max = arrays.bounds("tracking.r", given.r_min, given.r_max, r0, "row of tracking.C")
     if not np.isfinite(r_max - r_min).all():
         raise InputError(f"tracking.r_max is {given.r_max}: setpoints need a finite range.")
-    shift, is_met = rest_changes(family.rates(family.nominal()), C, scale, np.eye(n + len(C))[:, n:])
+    rest_map, is_met = rest_changes(family.rates(family.nominal()), C, scale, np.eye(n + len(C))[:, n:])
     if not is_met:
         raise InputError(
             f"tracking.C is {given.C}, but no constant input holds those outputs at a chosen value: "
             f"track at most {family.m} outputs, and none that is zero at every rest, such as a rate."
         )
-    return Tracking(C, r0, r_min, r_max, shift, np.zeros(len(C)))
+    return Tracking(C, r0, r_min, r_max, rest_map, np.zeros(len(C)))
 
 
 def as_chosen(tracking: Tracking, choices: Choices, scale: Array) -> Tracking:
     """With an earlier assembly's equilibria, which may differ from these by rounding alone."""
-    if choices.shift is None:
+    if choices.rest_map is None:
         raise ValueError("the spec has setpoints, and their equilibria are missing")
-    earlier, now = choices.shift / scale[:, None], tracking.shift / scale[:, None]
+    earlier, now = choices.rest_map / scale[:, None], tracking.rest_map / scale[:, None]
     if earlier.shape != now.shape or not (np.abs(earlier - now) <= SAME_REST * np.abs(now).max(0)).all():
         raise ValueError("the setpoints' equilibria are not those of the spec")
     headroom = tracking.headroom if choices.headroom is None else choices.headroom.reshape(tracking.r0.shape)
-    return replace(tracking, shift=choices.shift, headroom=headroom)
+    return replace(tracking, rest_map=choices.rest_map, headroom=headroom)
 
 
 def with_drift(family: Family, tracking: Tracking) -> Family:
     """Add one input column for each setpoint: how fast each plant leaves the nominal equilibrium."""
-    drift = family.rates(family.corners) @ tracking.shift
+    drift = family.rates(family.corners) @ tracking.rest_map
     return replace(family, corners=np.concatenate([family.corners, drift], axis=2))
 
 
-def reach(tracking: Tracking) -> tuple[Array, Array]:
+def setpoint_range(tracking: Tracking) -> tuple[Array, Array]:
     """The range of the applied setpoint, less r0."""
-    return wanted_reach(tracking) if tracking.held is None else (tracking.held[0], tracking.held[1])
+    return wanted_range(tracking) if tracking.held is None else (tracking.held[0], tracking.held[1])
 
 
-def wanted_reach(tracking: Tracking) -> tuple[Array, Array]:
+def wanted_range(tracking: Tracking) -> tuple[Array, Array]:
     """The range of the setpoint that is aimed at, less r0. It starts at the operating point, so it includes that."""
     low, high = tracking.r_min - tracking.headroom, tracking.r_max + tracking.headroom
     return np.minimum(low - tracking.r0, 0), np.maximum(high - tracking.r0, 0)
@@ -81,7 +81,7 @@ def held_range(tracking: Tracking) -> Array:
 
 def setpoint_scale(tracking: Tracking) -> Array:
     """The power of two that brings the applied setpoint within one."""
-    farthest = np.abs(wanted_reach(tracking)).max(0)
+    farthest = np.abs(wanted_range(tracking)).max(0)
     return np.asarray(np.exp2(np.ceil(np.log2(farthest + (farthest == 0)))))
 
 
@@ -89,7 +89,7 @@ def steady_pushes(problem: Problem) -> Array:
     """For each vertex, columns whose sums with weights from -1 to 1 hold every constant push off a setpoint's rest."""
     low, high = problem.w_min, problem.w_max
     if tracking := problem.frame.tracking:
-        ends = np.array(reach(tracking))
+        ends = np.array(setpoint_range(tracking))
         low, high = np.hstack([[low, high], ends / np.maximum(np.abs(ends).max(0), 1e-300)])
     return np.concatenate([problem.D * (high - low) / 2, problem.D @ (high + low)[:, None] / 2], axis=2)
 
@@ -105,7 +105,7 @@ def rest_maps(problem: Problem, AB: Array) -> Array:
 def rest_corners(problem: Problem) -> tuple[Array, Array]:
     """Setpoints v, less r0 and in physical units, with constant disturbances w: a row for each corner of their box."""
     assert problem.frame.tracking
-    low, high = np.hstack([[problem.w_min, problem.w_max], reach(problem.frame.tracking)])
+    low, high = np.hstack([[problem.w_min, problem.w_max], setpoint_range(problem.frame.tracking)])
     corners = np.unique(np.where(np.random.default_rng(0).random((_CORNERS, len(low))) < 0.5, low, high), axis=0)
     return corners[:, len(problem.w_max) :], corners[:, : len(problem.w_max)]
 
@@ -114,5 +114,5 @@ def true_rests(problem: Problem) -> Array:
     """For each vertex and each of `rest_corners`: the (z, u), about that setpoint's rest, that leaves no offset."""
     assert problem.frame.tracking
     v, w = rest_corners(problem)
-    farthest = np.maximum(np.abs(reach(problem.frame.tracking)).max(0), 1e-300)
+    farthest = np.maximum(np.abs(setpoint_range(problem.frame.tracking)).max(0), 1e-300)
     return np.asarray((rest_maps(problem, problem.AB) @ problem.D @ np.hstack([w, v / farthest]).T).mT)

@@ -25,7 +25,7 @@ def _has_its_sizes(guard: Guard, check: Conditions) -> bool:
     shapes += [(each, plant.limits.low.shape) for each in (guard.limit_low, guard.limit_high)]
     shapes += [(each, (width,)) for each in (guard.limit_spread, guard.miss_spread)]
     io, nr = guard.interface, check.d - n
-    shapes += [(each, (nr,)) for each in (io.r0, io.r_unit, io.v_low, io.v_high)] + [(io.shift, (n + m, nr))]
+    shapes += [(each, (nr,)) for each in (io.r0, io.r_unit, io.v_low, io.v_high)] + [(io.rest_map, (n + m, nr))]
     shapes += [(each, (n + m,)) for each in (io.unit, io.scale, io.origin)] + [(io.z_low, (n,)), (io.z_high, (n,))]
     shapes += [
         (io.u_low, (m,)),
@@ -58,7 +58,7 @@ def _is_exact(guard: Guard) -> bool:
         kind: [each.rows for each in sets if each.exact.shape.kind == kind] for kind in ("ellipsoid", "polytope")
     }
     factors = [np.vstack(rows) for rows in by_kind.values() if rows]
-    factors += [np.array([each.F for each in sets]), np.array([each.spread for each in sets]), io.shift]
+    factors += [np.array([each.F for each in sets]), np.array([each.spread for each in sets]), io.rest_map]
     factors += [guard.M, guard.miss_spread, guard.limit_rows, guard.limit_spread]
     signals = [value for each in sets for value in (each.enter, each.keep, each.next)]
     signals += [
@@ -118,7 +118,7 @@ def _interface(problem: Problem, guard: Guard, check: Conditions) -> Iterator[Fi
             ((io.u_high, own.u_high), (io.du_high, own.du_high)),
         )
         yield "the guard's clip lies inside the spec's", all((less <= more).all() for less, more in (*lows, *highs))
-    held = exact(np.abs(io.shift)) @ np.maximum(-io.v_low, io.v_high)
+    held = exact(np.abs(io.rest_map)) @ np.maximum(-io.v_low, io.v_high)
     if frame.measured:
         held += frame.on_z_and_u(frame.measured.travel) * io.scale
         derived = make_interface(frame, number.fixed).moving
@@ -131,8 +131,8 @@ def _interface(problem: Problem, guard: Guard, check: Conditions) -> Iterator[Fi
     ends = np.abs([np.concatenate([io.z_low, io.u_low]), np.concatenate([io.z_high, io.u_high])])
     yield "no signal can overflow", (held + ends.max(0)).at_most(number.largest if number.fixed else 1e30)
     rests = (
-        exact(np.maximum(io.shift * io.v_low, io.shift * io.v_high)),
-        exact(np.minimum(io.shift * io.v_low, io.shift * io.v_high)),
+        exact(np.maximum(io.rest_map * io.v_low, io.rest_map * io.v_high)),
+        exact(np.minimum(io.rest_map * io.v_low, io.rest_map * io.v_high)),
     )
     yield (
         "each setpoint's input lies inside the clip",

@@ -33,7 +33,7 @@ class Conditions:
         self.relative = (frame.nr + 4 + bool(frame.measured)) * FLOAT_ROUNDING
         rest = exact(plant.rest) + Interval(0 * plant.rest, 1e-15 * np.abs(plant.rest))
         offset = abs(exact(io.origin / io.scale) - origin / scale) + self.relative * exact(np.abs(origin / scale))
-        offset += (abs(rest - io.shift / io.scale[:, None] / self.v_unit) + 2 * self.relative * abs(rest)) @ farthest
+        offset += (abs(rest - io.rest_map / io.scale[:, None] / self.v_unit) + 2 * self.relative * abs(rest)) @ farthest
         offset += 2 * self.unit + (frame.on_z_and_u(frame.measured.rest_rounding) if frame.measured else 0)
         self.offset = joined(offset[: self.n], np.zeros(frame.nr), offset[self.n :])
 
@@ -125,7 +125,7 @@ class Conditions:
         """The most that each measure of the true next state can be."""
         plant, n, d, F = self.plant, self.n, self.d, each.exact.F
         (move_error, reach), rounded = self.move_error(body, each), self.sample_error(body.extent)
-        unmodelled = abs(body.rows[:, :n]) @ (plant.remainder @ reach + plant.noise)
+        unmodelled = abs(body.rows[:, :n]) @ (plant.remainder @ reach + plant.remainder_floor)
         if body.is_ellipsoid:
             B, L = exact(plant.M[:, :, d:]), body.rows
             rho = operator_norm(L @ (plant.M[:, :, :n] + B @ F) @ body.inverse) * body.stretch
@@ -173,7 +173,7 @@ class Conditions:
             exact(np.abs(limits.D)).sum()
             + np.abs(limits.rows) @ joined(off_state, error[n:])
             + limits.remainder @ (reach + error)
-            + limits.noise
+            + limits.remainder_floor
         )
         promised = np.arange(len(limits.rows)) < (limits.hard if each.exact.soft else np.inf)
         holds = reach.at_most(EXTENT)
@@ -210,7 +210,11 @@ class Conditions:
         """(e), for a set."""
         plant, (spread, constant) = self.plant, self.step_error()
         pushed = body.of_zonotope(joined(plant.D, exact(plant.M[:, :, : self.n]) @ self.sensor)).max(0)
-        margin = pushed + body.of_box(constant + plant.noise) + self.test_error(body, each.rows, 2 * exact(body.extent))
+        margin = (
+            pushed
+            + body.of_box(constant + plant.remainder_floor)
+            + self.test_error(body, each.rows, 2 * exact(body.extent))
+        )
         return (margin + self.unit + each.next).at_most(body.bound) and self._covers(
             each.spread, body.of_box(spread.T).max(1)
         )
@@ -220,7 +224,7 @@ class Conditions:
         guard, limits = self.guard, self.plant.limits
         spread, constant = self.prediction_error(limits.rows, guard.limit_rows, limits.remainder)
         margin = exact(np.abs(limits.D)).sum() + exact(np.abs(limits.rows[:, : self.n])) @ self.plant.sensor
-        margin += constant + limits.noise + self.unit
+        margin += constant + limits.remainder_floor + self.unit
         for emitted, true in ((guard.limit_high, limits.high), (-guard.limit_low, -limits.low)):
             if not (margin + emitted + self.rounding * exact(np.abs(emitted))).at_most(np.minimum(true, EXTENT)):
                 return False
@@ -233,6 +237,8 @@ class Conditions:
         pushed = (exact(np.abs(plant.D)).sum() + exact(np.abs(plant.M[:, :, : self.n])) @ plant.sensor).max(0)
         compared = self.relative + 3 * self.rounding  # the next sample's conversion, and the sums that make the box
         constant += compared * exact(np.abs(guard.bias).max(0))
-        miss = (pushed + constant + plant.noise + plant.sensor + self.offset[: self.n] + self.unit) * (1 + 2 * compared)
+        miss = (pushed + constant + plant.remainder_floor + plant.sensor + self.offset[: self.n] + self.unit) * (
+            1 + 2 * compared
+        )
         spread = spread * (1 + 2 * compared) + compared * exact(np.abs(guard.M).max(0))
         return miss[:nx].at_most(guard.miss) and self._covers(guard.miss_spread, spread)

@@ -25,7 +25,7 @@ def _settled_moves(problem: Problem, bodies: list[Body]) -> Array:
         return np.asarray(np.max(list(ends), axis=0))
 
     extent = np.append(np.max([each.extent[: problem.n] for each in bodies], axis=0), span)
-    unmodelled = abs(W) @ (problem.remainder @ exact(extent) + problem.noise)
+    unmodelled = abs(W) @ (problem.remainder @ exact(extent) + problem.remainder_floor)
     return exact(unmodelled + most(W) + most(W @ A) + abs(np.eye(problem.m) - W @ B) @ span).upper
 
 

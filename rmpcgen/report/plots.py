@@ -135,11 +135,11 @@ def law_plot(machine: Machine, goal: Goal | None, errors: Array) -> bytes:
             else:
                 figure.colorbar(axes.contourf(xs, ys, u, 21, cmap="RdBu_r"), label=frame.inputs[j])
         if goal:
-            loads = np.sort(goal.loads(errors)).clip(1e-6)
-            panels[-1].plot(loads, np.arange(1, len(loads) + 1) / len(loads), color=BLUE)
-            panels[-1].plot([1, 1, 2 * max(1, loads[-1])], [0, goal.mu, goal.mu], color=RED, ls="--", label="η and μ")
+            shares = np.sort(goal.over_eta(errors)).clip(1e-6)
+            panels[-1].plot(shares, np.arange(1, len(shares) + 1) / len(shares), color=BLUE)
+            panels[-1].plot([1, 1, 2 * max(1, shares[-1])], [0, goal.mu, goal.mu], color=RED, ls="--", label="η and μ")
             panels[-1].set(
-                xscale="log", xlabel="error / η", ylabel="share of private states", xlim=loads[len(loads) // 50] / 2
+                xscale="log", xlabel="error / η", ylabel="share of private states", xlim=shares[len(shares) // 50] / 2
             )
             panels[-1].xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
             panels[-1].xaxis.set_minor_formatter(FuncFormatter(lambda value, _: ""))

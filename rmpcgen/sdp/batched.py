@@ -19,8 +19,8 @@ STOP: ContextVar[Event | None] = ContextVar("stop", default=None)  # for a threa
 def _factor(program: Program, block: Block) -> tuple[Array, Array, Array]:
     """The block's distinct atoms, its (variable, r, s) pairs and their weights. See `interior.Structure`."""
     vectors = np.vstack([part for term in block.terms for part in (term.left.T, term.right)])
-    lead = vectors[np.arange(len(vectors)), np.abs(vectors).argmax(1)]
-    normal = vectors / np.where(lead == 0, 1, lead)[:, None] + 0.0
+    pivot = vectors[np.arange(len(vectors)), np.abs(vectors).argmax(1)]
+    normal = vectors / np.where(pivot == 0, 1, pivot)[:, None] + 0.0
     known: dict[bytes, int] = {}
     atom = np.array([known.setdefault(vector.tobytes(), len(known)) for vector in normal])
     atoms, count = normal[np.unique(atom, return_index=True)[1]], len(known)
@@ -30,7 +30,7 @@ def _factor(program: Program, block: Block) -> tuple[Array, Array, Array]:
         left, right = start + np.arange(len(places))[:, None], start + len(places) + np.arange(places.shape[1])
         low, high = np.minimum(atom[left], atom[right]), np.maximum(atom[left], atom[right])
         keys.append(((places * count + low) * count + high).ravel())
-        weights.append((lead[left] * lead[right]).ravel())
+        weights.append((pivot[left] * pivot[right]).ravel())
         start += sum(places.shape)
     key, which = np.unique(np.concatenate(keys), return_inverse=True)
     weight = np.bincount(which, np.concatenate(weights))

@@ -25,7 +25,7 @@ class Ranges:
     output: Array  # about the setpoint
     input: Array  # with the load
     setpoint: Array
-    shift: Array  # the middle plant's rest state, for a unit of setpoint
+    rest_map: Array  # the middle plant's rest state, for a unit of setpoint
 
     @property
     def centres(self) -> Array:
@@ -38,7 +38,7 @@ class Ranges:
 
     def farthest(self, gain: Array, spread: Array) -> Array:
         """From the setpoint's rest, for states within `spread` of  gain @ the middle of (y, u, 1)."""
-        return np.asarray(np.abs(gain @ self.centres - np.outer(self.shift, self.setpoint)).max(1) + spread)
+        return np.asarray(np.abs(gain @ self.centres - np.outer(self.rest_map, self.setpoint)).max(1) + spread)
 
 
 def rest_gain(plant: Array) -> Array:

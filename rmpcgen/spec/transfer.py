@@ -193,8 +193,8 @@ def state_space(spec: Spec) -> Spec:
     constant = drift - is_absolute * (form.rates[:, 0] * y0 + form.rates[:, -1] * u_rest)
 
     about_rest = np.concatenate([form.rates, drift[:, None]], axis=1)
-    shift = rest_gain(values(about_rest, middle)) @ [1, a_n / b_n if b_n else 0, 0]
-    ranges = Ranges(region - y0, inputs + load - u_rest, setpoints, shift)
+    rest_map = rest_gain(values(about_rest, middle)) @ [1, a_n / b_n if b_n else 0, 0]
+    ranges = Ranges(region - y0, inputs + load - u_rest, setpoints, rest_map)
     plants = [values(about_rest, row) for row in coefficients.plants]
     hidden = hidden_region(plants, None if is_discrete else spec.plant.dt, ranges)
     keys |= {

@@ -1,6 +1,5 @@
 """From controller.json to a controller. The problem is assembled from the spec again, and the guard from the sets."""
 
-import json
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +18,7 @@ from rmpcgen.estimator import restored_problem
 from rmpcgen.goal import Goal, stated_goal
 from rmpcgen.network import Anchor, Dense, Gain, Linear, Network, Operation, Polar, Window
 from rmpcgen.network.integer import Front, IntegerLayer, IntegerNetwork
-from rmpcgen.network.quantise import Yardstick
+from rmpcgen.network.quantise import QuantisationTarget
 from rmpcgen.problem import Choices, Problem
 from rmpcgen.problem.interface import make_interface
 from rmpcgen.problem.measured import Polynomials
@@ -27,8 +26,8 @@ from rmpcgen.problem.observer import ObserverChoices
 from rmpcgen.records import Array
 from rmpcgen.spec import Spec, parse_spec
 from rmpcgen.store import schema
-from rmpcgen.store.folder import FILE, stored_text, written_files
-from rmpcgen.store.migration import from_format_1
+from rmpcgen.store.folder import FILE
+from rmpcgen.store.migration import in_this_format
 from rmpcgen.store.record import Code, Controller, Export, Stored
 from rmpcgen.store.saving import Constants
 from rmpcgen.target import load_target
@@ -176,9 +175,9 @@ def _test_labels(stored: schema.TestLabels, n: int, m: int) -> Labels:
     )
 
 
-def _yardstick(stored: schema.RoundingLabels, n: int, m: int) -> Yardstick:
+def _quantisation_target(stored: schema.RoundingLabels, n: int, m: int) -> QuantisationTarget:
     z, u = _shaped("rounding.z", stored.z, len(stored.z), n), _shaped("rounding.u", stored.u, len(stored.z), m)
-    return Yardstick(z, u, _shaped("rounding.allowed", stored.allowed, m), stored.share)
+    return QuantisationTarget(z, u, _shaped("rounding.allowed", stored.allowed, m), stored.share)
 
 
 def _controller(document: schema.Document, path: Path, migrated: bool) -> Controller:
@@ -200,7 +199,7 @@ def _controller(document: schema.Document, path: Path, migrated: bool) -> Contro
         table=_table(document, problem, migrated),
         network=network,
         linear_law=_linear(training.linear_law, problem),
-        yardstick=_yardstick(labels.rounding, network.inputs, m) if labels.rounding else None,
+        quantisation=_quantisation_target(labels.rounding, network.inputs, m) if labels.rounding else None,
         goal=goal,
         history=History(trials, training.ridge_penalty, training.added_labels, training.ringing),
         layouts=tuple(
@@ -223,7 +222,7 @@ def _integer_network(stored: schema.IntegerNetwork, network: Network) -> Integer
             each.shift,
             each.top,
         )
-        for each, dense in zip(stored.layers, network.core, strict=True)
+        for each, dense in zip(stored.layers, network.mlp, strict=True)
     )
     return IntegerNetwork(front, layers, stored.output_shift)
 
@@ -251,15 +250,9 @@ def _export(stored: schema.Export, controller: Controller) -> Export:
 
 
 def load(folder: Path) -> Stored:
-    path, text = folder / FILE, stored_text(folder)
+    path = folder / FILE
     try:
-        data = json.loads(text)
-        if data["format"] > schema.FORMAT:
-            raise InputError(
-                f"{path} has format {data['format']}, and this version reads up to {schema.FORMAT}: upgrade rmpcgen."
-            )
-        if migrated := data["format"] == 1:
-            data = from_format_1(data, written_files(folder))
+        data, migrated = in_this_format(folder)
         document = schema.Document.model_validate(data)
         with np.errstate(all="ignore"):
             controller = _controller(document, path, migrated)

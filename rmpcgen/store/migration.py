@@ -1,12 +1,17 @@
 """From format 1, which release 0.1.0 wrote, to format 2. It works on the JSON alone, and solves nothing."""
 
+import json
 import math
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tomlkit
 
+from rmpcgen.errors import InputError
 from rmpcgen.records import Array
+from rmpcgen.store.folder import FILE, stored_text, written_files
+from rmpcgen.store.schema import FORMAT
 
 Json = dict[str, Any]
 
@@ -134,3 +139,13 @@ def from_format_1(old: Json, written: dict[str, str]) -> Json:
         "training": _training(controller),
         "export": old["export"] and _export(old["export"], written),
     }
+
+
+def in_this_format(folder: Path) -> tuple[Json, bool]:
+    """A folder's controller.json, not yet validated, and whether it had to be migrated."""
+    data = json.loads(stored_text(folder))
+    if data["format"] > FORMAT:
+        raise InputError(
+            f"{folder / FILE} has format {data['format']}, and this version reads up to {FORMAT}: upgrade rmpcgen."
+        )
+    return (from_format_1(data, written_files(folder)), True) if data["format"] == 1 else (data, False)

@@ -7,7 +7,7 @@ from rmpcgen.dataset import Layout
 from rmpcgen.goal import Goal
 from rmpcgen.network import Linear, Network
 from rmpcgen.network.integer import IntegerNetwork
-from rmpcgen.network.quantise import Yardstick
+from rmpcgen.network.quantise import QuantisationTarget
 from rmpcgen.problem import Problem
 from rmpcgen.records import Array
 from rmpcgen.spec import Source
@@ -33,7 +33,7 @@ class Controller:
     table: Table
     network: Network
     linear_law: Linear | None  # the best one behind this guard, where it was searched for
-    yardstick: Yardstick | None
+    quantisation: QuantisationTarget | None
     goal: Goal | None  # None when the network does not imitate the teacher
     history: History
     layouts: tuple[Layout, ...]

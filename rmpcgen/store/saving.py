@@ -51,7 +51,7 @@ def _network(network: Network) -> schema.Network | None:
     direction = None
     if polar := network.polar:
         direction = schema.Direction(whitening=network.layers[0].weight.tolist(), knee_and_longest=polar.shape.tolist())
-    layers = [schema.Layer(weight=each.weight.tolist(), bias=each.bias.tolist()) for each in network.core]
+    layers = [schema.Layer(weight=each.weight.tolist(), bias=each.bias.tolist()) for each in network.mlp]
     window = None
     if network.window:
         window = schema.Window(features=network.layers[0].weight.tolist(), gated=network.window.gated)
@@ -75,7 +75,7 @@ def _test_labels(labels: Labels) -> schema.TestLabels:
 
 def _labels(controller: Controller) -> schema.Labels:
     rounding = None
-    if given := controller.yardstick:
+    if given := controller.quantisation:
         rounding = schema.RoundingLabels(
             z=given.z.tolist(), u=given.u.tolist(), allowed=given.allowed.tolist(), share=given.share
         )
@@ -151,7 +151,9 @@ def dump(controller: Controller, export: Export | None) -> bytes:
     plant = problem.estimator.plant if problem.estimator else problem
     if tracking := problem.frame.tracking:
         gain = tracking.loads.gain if tracking.loads else None
-        setpoints = schema.Setpoints(rest=tracking.shift.tolist(), headroom=tracking.headroom.tolist(), load_gain=gain)
+        setpoints = schema.Setpoints(
+            rest=tracking.rest_map.tolist(), headroom=tracking.headroom.tolist(), load_gain=gain
+        )
     document = schema.Document(
         format=2,
         spec=controller.source.text,

@@ -7,27 +7,27 @@ from rmpcgen.sdp import Affine, Block, Program, diagonal, lmi, variable
 from rmpcgen.teacher.coordinates import Coordinates
 
 HIDDEN_EXTENT = 1e3
-EXTENT = 1e4  # with integrators, the least beta is approached only as the ellipsoid grows without end
+LONGEST_AXIS = 1e4  # with integrators, the least beta is approached only as the ellipsoid grows without end
 # A program's time grows with the sixth power of Gamma's rows. So past this many, or n, they are split among several.
 _GAMMA_ROWS = 8
 
 
 class Lmis:
-    def __init__(self, at: Coordinates) -> None:
-        n, m = at.problem.n, at.problem.m
-        self.at = at
+    def __init__(self, coordinates: Coordinates) -> None:
+        n, m = coordinates.problem.n, coordinates.problem.m
+        self.coordinates = coordinates
         self.Q, self.Y, self.gamma = variable("Q", n), variable("Y", m, n), variable("gamma")
-        self.N = [self.times(AB) for AB in at.AB]
+        self.N = [self.times(AB) for AB in coordinates.AB]
 
     def times(self, rows: Array) -> Affine:
         """rows @ [Q; Y]."""
-        n = self.at.problem.n
+        n = self.coordinates.problem.n
         product: Affine = rows[:, :n] @ self.Q + rows[:, n:] @ self.Y
         return product
 
     def performance(self) -> list[Block]:
         """Eq. 7: [Q, *, *, *; N_g, Q, *, *; Q1^1/2 Q, 0, gamma I, *; R^1/2 Y, 0, 0, gamma I] >= 0."""
-        state, move = self.at.cost_rows
+        state, move = self.coordinates.cost_rows
         costs = (
             [state @ self.Q, None, diagonal([self.gamma] * len(state))],
             [self.times(move), None, None, diagonal([self.gamma] * len(move))],
@@ -52,8 +52,8 @@ class Lmis:
 
         `bounds` has the squared limit of each input row and then of each state row, in units of `at.limit`.
         """
-        moves, states = (rows / self.at.limit for rows in self.at.limit_rows)
-        Z, size = variable("Z", len(moves)), max(_GAMMA_ROWS, self.at.problem.n)
+        moves, states = (rows / self.coordinates.limit for rows in self.coordinates.limit_rows)
+        Z, size = variable("Z", len(moves)), max(_GAMMA_ROWS, self.coordinates.problem.n)
         blocks = [lmi([self.Q], [self.times(moves), Z])] if len(moves) else []
         squares = [Z.entry(j, j) for j in range(len(moves))]
         for first in range(0, len(states), size):
@@ -64,31 +64,35 @@ class Lmis:
         return blocks + [lmi([bound - square]) for bound, square in zip(bounds, squares, strict=True)]
 
 
-def soft_rows(at: Coordinates) -> Array:
-    return np.concatenate([at.problem.moves.soft, at.problem.states.soft])
+def soft_rows(coordinates: Coordinates) -> Array:
+    return np.concatenate([coordinates.problem.moves.soft, coordinates.problem.states.soft])
 
 
-def squared_limits(at: Coordinates, length: Array, beta: Array) -> list[Affine | Array]:
+def squared_limits(coordinates: Coordinates, length: Array, beta: Array) -> list[Affine | Array]:
     """The bounds for a state of this length that is solved as a unit vector. Soft limits are widened by beta."""
-    return [(np.where(soft, beta, 1) / (length * at.limit) ** 2)[:, None, None] for soft in soft_rows(at)]
+    return [
+        (np.where(soft, beta, 1) / (length * coordinates.limit) ** 2)[:, None, None] for soft in soft_rows(coordinates)
+    ]
 
 
-def free_program(at: Coordinates, x: Array) -> Program:
+def free_program(coordinates: Coordinates, x: Array) -> Program:
     """Eq. 11 without its limits. Its solution scales with the state."""
-    lmis = Lmis(at)
-    return Program(lmis.gamma, [*lmis.performance(), lmis.holds(x), lmis.extent(at.hidden, HIDDEN_EXTENT)])
+    lmis = Lmis(coordinates)
+    return Program(lmis.gamma, [*lmis.performance(), lmis.holds(x), lmis.extent(coordinates.hidden, HIDDEN_EXTENT)])
 
 
-def limited_program(at: Coordinates, x: Array, length: Array, beta: Array) -> Program:
+def limited_program(coordinates: Coordinates, x: Array, length: Array, beta: Array) -> Program:
     """Eq. 11 at the states length * x, with the soft limits of Eqs. 13-14 at a given beta."""
-    lmis = Lmis(at)
-    return Program(lmis.gamma, [*lmis.performance(), lmis.holds(x), *lmis.limits(squared_limits(at, length, beta))])
+    lmis = Lmis(coordinates)
+    return Program(
+        lmis.gamma, [*lmis.performance(), lmis.holds(x), *lmis.limits(squared_limits(coordinates, length, beta))]
+    )
 
 
-def widening_program(at: Coordinates, x: Array, length: Array, widened: Array) -> Program:
+def widening_program(coordinates: Coordinates, x: Array, length: Array, widened: Array) -> Program:
     """Eq. 15, with one beta for the `widened` rows. The variable is beta / (length * at.limit)^2, and beta >= 1/2."""
-    lmis, beta = Lmis(at), variable("beta")
-    fixed = squared_limits(at, length, np.ones(len(x)))
+    lmis, beta = Lmis(coordinates), variable("beta")
+    fixed = squared_limits(coordinates, length, np.ones(len(x)))
     bounds = [beta if wide else bound for wide, bound in zip(widened, fixed, strict=True)]
-    floor, extent = lmi([beta - 0.5 * fixed[0]]), lmis.extent(np.eye(len(at.T)), EXTENT)
+    floor, extent = lmi([beta - 0.5 * fixed[0]]), lmis.extent(np.eye(len(coordinates.T)), LONGEST_AXIS)
     return Program(beta, [*lmis.contraction(1), lmis.holds(x), *lmis.limits(bounds), floor, extent])

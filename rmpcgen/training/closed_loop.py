@@ -7,10 +7,10 @@ from torch import Tensor
 
 from rmpcgen.problem.lqr import nominal_lqr
 from rmpcgen.training.descent import imitation_loss, preconditioned_descent
-from rmpcgen.training.model import Core, predict
+from rmpcgen.training.guard_penalty import GuardPenalty
+from rmpcgen.training.model import Mlp, predict
 from rmpcgen.training.recipes import Recipe
-from rmpcgen.training.refusal import Refusal
-from rmpcgen.training.resting import Rest
+from rmpcgen.training.resting import Ringing
 from rmpcgen.training.rollouts import Rollouts
 
 _MARGIN = 0.99  # of each of the guard's thresholds, that moves are trained to stay under
@@ -21,56 +21,54 @@ class _Loops:
     def __init__(self, recipe: Recipe) -> None:
         problem = recipe.problem
         self.loop = loop = Rollouts(problem, recipe.encoding)
-        self.refusal, self.P = Refusal(loop, recipe.course.guard), loop.tensor(nominal_lqr(problem)[0])
+        self.guard_penalty, self.P = GuardPenalty(loop, recipe.task.guard), loop.tensor(nominal_lqr(problem)[0])
         self.starts = loop.tensor(recipe.starts)
 
     def to_go(self, z: Tensor) -> Tensor:
         return torch.clamp(torch.sum(z @ self.P * z, -1), min=1e-20)
 
-    def moves(self, core: Core, z: Tensor) -> Tensor:
-        u: Tensor = (
-            predict(core, *self.loop.encoding.inputs(z.flatten(0, 1))).unflatten(0, z.shape[:2]) * self.loop.size
-        )
+    def moves(self, mlp: Mlp, z: Tensor) -> Tensor:
+        u: Tensor = predict(mlp, *self.loop.encoding.inputs(z.flatten(0, 1))).unflatten(0, z.shape[:2]) * self.loop.size
         return u + (self.loop.clip(z, u) - u).detach()
 
-    def visited(self, core: Core, count: int, hostile: int) -> tuple[Tensor, Tensor, Tensor]:
+    def visited(self, mlp: Mlp, count: int, hostile: int) -> tuple[Tensor, Tensor, Tensor]:
         """Whole runs: their states and moves, and which steps are still certified and under way."""
         with torch.no_grad():
             z, wanted = self.loop.run(
-                core, self.starts[torch.randint(len(self.starts), (count,))], self.loop.whole_run, hostile
+                mlp, self.starts[torch.randint(len(self.starts), (count,))], self.loop.whole_run, hostile
             )
         z = z[:-1]
-        return z, self.loop.clip(z, wanted), (self.to_go(z) > 1e-6 * self.to_go(z[0])) & self.refusal.holds(z)
+        return z, self.loop.clip(z, wanted), (self.to_go(z) > 1e-6 * self.to_go(z[0])) & self.guard_penalty.holds(z)
 
-    def overrides(self, core: Core) -> float:
-        z, u, counted = self.visited(core, 512, 128)
-        return float((self.refusal(z, u, 1.0)[counted] > 0).float().mean())
+    def overrides(self, mlp: Mlp) -> float:
+        z, u, counted = self.visited(mlp, 512, 128)
+        return float((self.guard_penalty(z, u, 1.0)[counted] > 0).float().mean())
 
 
-def appease_guard(recipe: Recipe, core: Core) -> Core:
+def tune_to_guard(recipe: Recipe, mlp: Mlp) -> Mlp:
     """Where the guard often replaces an imitating network's move, add a penalty for that, if eta can bear it."""
     loops = _Loops(recipe)
-    before = loops.overrides(core)
+    before = loops.overrides(mlp)
     if not before > _OVERRIDES:
-        return core
+        return mlp
     imitation = imitation_loss(recipe.batch, recipe.tolerance)
     runs: list[tuple[Tensor, Tensor]] = []
 
-    def loss(trial: Core) -> Tensor:
+    def loss(trial: Mlp) -> Tensor:
         if not runs:
             z, _, counted = loops.visited(trial, 640, 160)
             runs.extend(zip(z.split(16, 1), counted.split(16, 1), strict=True))
         z, counted = runs.pop()
-        return imitation(trial) + 0.3 * loops.refusal(z, loops.moves(trial, z), _MARGIN)[counted].mean()
+        return imitation(trial) + 0.3 * loops.guard_penalty(z, loops.moves(trial, z), _MARGIN)[counted].mean()
 
-    tuned = preconditioned_descent(core, loss, recipe.steps(2000), 0.002, "Tuning to the guard", recipe.course.progress)
-    return tuned if loops.overrides(tuned) < before and _as_accurate(recipe, core, tuned) else core
-
-
-def _as_accurate(recipe: Recipe, core: Core, tuned: Core) -> bool:
-    return recipe.miss(tuned, recipe.course.public) <= max(1.1, recipe.miss(core, recipe.course.public))
+    tuned = preconditioned_descent(mlp, loss, recipe.steps(2000), 0.002, "Tuning to the guard", recipe.task.progress)
+    return tuned if loops.overrides(tuned) < before and _as_accurate(recipe, mlp, tuned) else mlp
 
 
-def calm_imitation(recipe: Recipe, core: Core) -> tuple[Core, float]:
+def _as_accurate(recipe: Recipe, mlp: Mlp, tuned: Mlp) -> bool:
+    return recipe.miss(tuned, recipe.task.public) <= max(1.1, recipe.miss(mlp, recipe.task.public))
+
+
+def remove_ringing(recipe: Recipe, mlp: Mlp) -> tuple[Mlp, float]:
     loss = imitation_loss(recipe.batch, recipe.tolerance)
-    return Rest(recipe).calmed(core, loss, partial(_as_accurate, recipe, core))
+    return Ringing(recipe).removed(mlp, loss, partial(_as_accurate, recipe, mlp))

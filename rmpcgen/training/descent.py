@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from rmpcgen.records import Progress
-from rmpcgen.training.model import Batch, Core, moves
+from rmpcgen.training.model import Batch, Mlp, moves
 
-Loss = Callable[[Core], Tensor]
+Loss = Callable[[Mlp], Tensor]
 
 _SAMPLES_A_STEP = 512
 _LEAST_KNEE = 0.003  # of the largest move
@@ -23,20 +23,20 @@ def minibatches(batch: Batch, size: int) -> Iterator[Batch]:
 
 
 def momentum_descent(
-    core: Core, batch: Batch, steps: int, rate: float, beta: float, size: int, penalty: float, dropout: float
-) -> Core:
+    mlp: Mlp, batch: Batch, steps: int, rate: float, beta: float, size: int, penalty: float, dropout: float
+) -> Mlp:
     """Eq. 23 on the cost of Eq. 26, divided by the number of samples."""
-    core = [layer.clone().requires_grad_() for layer in core]
-    optimiser = torch.optim.SGD(core, lr=rate, momentum=beta, dampening=beta)
+    mlp = [layer.clone().requires_grad_() for layer in mlp]
+    optimiser = torch.optim.SGD(mlp, lr=rate, momentum=beta, dampening=beta)
     for _, part in zip(range(steps), minibatches(batch, size), strict=False):
         optimiser.zero_grad()
-        (moves(core, part, dropout) - part.target).square().sum(1).mean().div(2).backward()
-        for layer in core:
+        (moves(mlp, part, dropout) - part.target).square().sum(1).mean().div(2).backward()
+        for layer in mlp:
             assert layer.grad is not None
             layer.grad[:-1].add_(layer.detach()[:-1], alpha=penalty / len(batch) ** 2)
-        torch.nn.utils.clip_grad_norm_(core, 1.0)
+        torch.nn.utils.clip_grad_norm_(mlp, 1.0)
         optimiser.step()
-    return [layer.detach() for layer in core]
+    return [layer.detach() for layer in mlp]
 
 
 @dataclass
@@ -64,13 +64,13 @@ class _Soap:
         layer.addmm_(left @ (left.T @ self.mean @ right).div_(self.square.sqrt().add_(1e-12)), right.T, alpha=-rate)
 
 
-def preconditioned_descent(core: Core, loss: Loss, steps: int, rate: float, stage: str, progress: Progress) -> Core:
+def preconditioned_descent(mlp: Mlp, loss: Loss, steps: int, rate: float, stage: str, progress: Progress) -> Mlp:
     """The rate warms up and then falls in a line to zero."""
-    core = [layer.clone().requires_grad_() for layer in core]
-    states, usual = [_Soap.start(layer) for layer in core], 0.0
+    mlp = [layer.clone().requires_grad_() for layer in mlp]
+    states, usual = [_Soap.start(layer) for layer in mlp], 0.0
     for step in range(steps):
         progress(stage, step + 1, steps)
-        gradients = torch.autograd.grad(loss(core), core)
+        gradients = torch.autograd.grad(loss(mlp), mlp)
         # One rare large gradient, such as a run near instability gives, must not drown the running averages.
         norm = float(torch.stack([gradient.norm() for gradient in gradients]).norm())
         if not norm < torch.inf:
@@ -79,9 +79,9 @@ def preconditioned_descent(core: Core, loss: Loss, steps: int, rate: float, stag
         usual = 0.95 * (usual or norm) + 0.05 * norm * shrink
         now = rate * min(1, (step + 1) / min(100, 1 + steps / 8)) * (1 - step / steps) * (1 - 0.99 ** (step + 1)) ** 0.5
         with torch.no_grad():
-            for state, layer, gradient in zip(states, core, gradients, strict=True):
+            for state, layer, gradient in zip(states, mlp, gradients, strict=True):
                 state.update(layer, gradient * shrink, now, step)
-    return [layer.detach() for layer in core]
+    return [layer.detach() for layer in mlp]
 
 
 def imitation_loss(batch: Batch, tolerance: Tensor, penalty: float = 0.0) -> Loss:
@@ -93,9 +93,9 @@ def imitation_loss(batch: Batch, tolerance: Tensor, penalty: float = 0.0) -> Los
     knee = max(float(tolerance.min()), _LEAST_KNEE)
     decay = penalty / (2 * len(batch) ** 2 * knee)
 
-    def loss(core: Core) -> Tensor:
+    def loss(mlp: Mlp) -> Tensor:
         part = next(parts)
-        error = torch.nn.functional.smooth_l1_loss(moves(core, part) * weight, part.target * weight, beta=knee)
-        return error + decay * sum(layer[:-1].square().sum() for layer in core) if decay else error
+        error = torch.nn.functional.smooth_l1_loss(moves(mlp, part) * weight, part.target * weight, beta=knee)
+        return error + decay * sum(layer[:-1].square().sum() for layer in mlp) if decay else error
 
     return loss

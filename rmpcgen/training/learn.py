@@ -9,11 +9,11 @@ import torch
 from rmpcgen.errors import InputError
 from rmpcgen.network import Linear, Network
 from rmpcgen.network.pytorch import run
-from rmpcgen.network.quantise import Yardstick
+from rmpcgen.network.quantise import QuantisationTarget
 from rmpcgen.spec import schema
-from rmpcgen.training.closed_loop import appease_guard, calm_imitation
+from rmpcgen.training.closed_loop import remove_ringing, tune_to_guard
 from rmpcgen.training.paper import Paper
-from rmpcgen.training.recipes import Course, Fast, Recipe
+from rmpcgen.training.recipes import Fast, Recipe, TrainingTask
 from rmpcgen.training.search import Search, Trial
 
 
@@ -51,34 +51,34 @@ def repeatable(seed: int) -> Iterator[None]:
 @dataclass(frozen=True)
 class Learned:
     network: Network = field(default_factory=Network)
-    yardstick: Yardstick | None = None
+    quantisation: QuantisationTarget | None = None
     history: History = field(default_factory=History)
     linear_law: Linear | None = None  # the best one behind the guard, where it was searched for
 
 
-def _yardstick(recipe: Recipe, network: Network) -> Yardstick:
+def _quantisation_target(recipe: Recipe, network: Network) -> QuantisationTarget:
     """Rounding may take half of what tightening eta has spared. Where eta is out of reach, it may add little."""
-    goal, frame, labels = recipe.course.goal, recipe.problem.frame, recipe.course.public
+    goal, frame, labels = recipe.task.goal, recipe.problem.frame, recipe.task.public
     labels = labels[torch.randperm(len(labels))[:2000].numpy()]
     raw, eta = run(network.operations, torch.tensor(labels.z))[0].numpy(), goal.eta / frame.scale[frame.nx :]
     # The part of a move that clipping takes off is no error.
     u = labels.u + raw - raw.clip(*frame.scaled_limits()[0])
-    wanted = Yardstick(labels.z, u, eta * (1 + recipe.tightening) / 2, recipe.share)
+    wanted = QuantisationTarget(labels.z, u, eta * (1 + recipe.tightening) / 2, recipe.share)
     return replace(wanted, allowed=wanted.allowed * max(1, 1.05 * wanted.miss(raw)))
 
 
-def learn(course: Course, wanted: schema.Network, fits: Callable[[Learned], bool], seed: int) -> Learned:
+def learn(task: TrainingTask, wanted: schema.Network, fits: Callable[[Learned], bool], seed: int) -> Learned:
     with repeatable(seed):
-        recipe = Paper(course) if wanted.recipe == "paper" else Fast(course)
+        recipe = Paper(task) if wanted.recipe == "paper" else Fast(task)
 
         def affords(network: Network) -> bool:
             with torch.random.fork_rng(devices=[]):
-                return fits(Learned(network, _yardstick(recipe, network)))
+                return fits(Learned(network, _quantisation_target(recipe, network)))
 
         search, ringing = Search(recipe, affords), 0.0
-        core = search.given(wanted.hidden, wanted.recipe == "paper") if wanted.hidden else search.smallest()
+        mlp = search.given(wanted.hidden, wanted.recipe == "paper") if wanted.hidden else search.smallest()
         if isinstance(recipe, Fast):
-            core, ringing = calm_imitation(recipe, appease_guard(recipe, recipe.smoothed(core)))
-        network, added = recipe.encoding.network(core), len(recipe.labels) - len(course.training)
+            mlp, ringing = remove_ringing(recipe, tune_to_guard(recipe, recipe.smoothed(mlp)))
+        network, added = recipe.encoding.network(mlp), len(recipe.labels) - len(task.training)
         history = History(tuple(search.trials), recipe.penalty, added, ringing)
-        return Learned(network, _yardstick(recipe, network), history)
+        return Learned(network, _quantisation_target(recipe, network), history)

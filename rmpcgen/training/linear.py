@@ -14,7 +14,7 @@ _LARGEST = 64.0  # scaled: far past any move in the region, and far inside a fix
 def linear_law(problem: Problem, gain: Array) -> Linear:
     """Its bound reaches either limit of each input from any rest that may be aimed at."""
     io, n = make_interface(problem.frame), problem.n
-    aimed = np.sort([io.aim.shift[n:] * io.aim.low, io.aim.shift[n:] * io.aim.high], axis=0).sum(2) / io.scale[n:]
+    aimed = np.sort([io.aim.rest_map[n:] * io.aim.low, io.aim.rest_map[n:] * io.aim.high], axis=0).sum(2) / io.scale[n:]
     low, high = problem.frame.scaled_limits()[0]
     if measured := problem.frame.measured:
         aimed += measured.travel[-problem.m :] * [[-1], [1]]

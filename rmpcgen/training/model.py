@@ -13,13 +13,13 @@ from rmpcgen.network.pytorch import apply_gain, run
 from rmpcgen.records import Array
 from rmpcgen.teacher import Labels, Teacher
 
-type Core = list[Tensor]
+type Mlp = list[Tensor]
 """One matrix for each layer, with the bias as its last row."""
 
 
 @dataclass(frozen=True)
 class Batch:
-    """Standardised features, the basis that the core's output multiplies, and moves in units of their usual size.
+    """Standardised features, the basis that the MLP's output multiplies, and moves in units of their usual size.
 
     A plain network is emitted as u = f(z) - f(0), so that the loop can rest. For it, `origin` is one row with the
     features of z = 0. A gain is zero there by its form, and has none.
@@ -41,54 +41,54 @@ class Batch:
         return Batch(self.features.double(), self.basis.double(), self.target.double(), origin)
 
 
-def activations(core: Core, features: Tensor, dropout: float = 0.0) -> list[Tensor]:
+def activations(mlp: Mlp, features: Tensor, dropout: float = 0.0) -> list[Tensor]:
     """The input of each layer."""
     inputs = [features]
-    for layer in core[:-1]:
+    for layer in mlp[:-1]:
         h = torch.addmm(layer[-1], inputs[-1], layer[:-1]).relu()
         inputs.append(torch.nn.functional.dropout(h, dropout) if dropout else h)
     return inputs
 
 
-def predict(core: Core, features: Tensor, basis: Tensor, dropout: float = 0.0) -> Tensor:
-    return apply_gain(torch.addmm(core[-1][-1], activations(core, features, dropout)[-1], core[-1][:-1]), basis)
+def predict(mlp: Mlp, features: Tensor, basis: Tensor, dropout: float = 0.0) -> Tensor:
+    return apply_gain(torch.addmm(mlp[-1][-1], activations(mlp, features, dropout)[-1], mlp[-1][:-1]), basis)
 
 
-def moves(core: Core, batch: Batch, dropout: float = 0.0) -> Tensor:
+def moves(mlp: Mlp, batch: Batch, dropout: float = 0.0) -> Tensor:
     """The moves as they are emitted, to be compared with `batch.target`.
 
     Were f fitted alone, its error at z = 0 would be added to every move once f(0) is taken off.
     """
     if batch.origin is None:
-        return predict(core, batch.features, batch.basis, dropout)
-    h = activations(core, torch.cat([batch.origin, batch.features]), dropout)[-1]
-    return apply_gain((h[1:] - h[:1]) @ core[-1][:-1], batch.basis)
+        return predict(mlp, batch.features, batch.basis, dropout)
+    h = activations(mlp, torch.cat([batch.origin, batch.features]), dropout)[-1]
+    return apply_gain((h[1:] - h[:1]) @ mlp[-1][:-1], batch.basis)
 
 
 def with_ones(h: Tensor) -> Tensor:
     return torch.cat([h, torch.ones_like(h[:, :1])], 1)
 
 
-def widths(core: Core) -> list[int]:
-    return [layer.shape[1] for layer in core[:-1]]
+def widths(mlp: Mlp) -> list[int]:
+    return [layer.shape[1] for layer in mlp[:-1]]
 
 
-def random_core(hidden: Sequence[int], batch: Batch, points: Tensor | None = None) -> Core:
+def random_mlp(hidden: Sequence[int], batch: Batch, points: Tensor | None = None) -> Mlp:
     """Algorithm 1 starts from zero, where a ReLU network is dead. Here the weights are random, and each unit's kink
     goes through one of `points`, which are rows of features. By default they are the samples.
     """
-    sizes, h, core = [batch.features.shape[1], *hidden], batch.features[:4096] if points is None else points, []
+    sizes, h, mlp = [batch.features.shape[1], *hidden], batch.features[:4096] if points is None else points, []
     for before, after in itertools.pairwise(sizes):
         weight = torch.randn(before, after).to(h) * (2 / before) ** 0.5
         through = h[torch.randint(len(h), (after,))]
-        core.append(torch.cat([weight, -(through * weight.T).sum(1)[None]]))
-        h = (with_ones(h) @ core[-1]).relu()
-    return [*core, h.new_zeros(sizes[-1] + 1, batch.target.shape[1] * batch.basis.shape[1])]
+        mlp.append(torch.cat([weight, -(through * weight.T).sum(1)[None]]))
+        h = (with_ones(h) @ mlp[-1]).relu()
+    return [*mlp, h.new_zeros(sizes[-1] + 1, batch.target.shape[1] * batch.basis.shape[1])]
 
 
 @dataclass(frozen=True)
 class Encoding:
-    """The operations before and after the core, and the scales that make its inputs and outputs of order one."""
+    """The operations before and after the MLP, and the scales that make its inputs and outputs of order one."""
 
     before: tuple[Operation, ...]
     after: Gain | Anchor
@@ -109,9 +109,9 @@ class Encoding:
         origin = self.inputs(0 * z[:1])[0].float() if isinstance(self.after, Anchor) else None
         return Batch(features.float(), (weight * basis).float(), (weight * u / self.move_size).float(), origin)
 
-    def network(self, core: Core) -> Network:
+    def network(self, mlp: Mlp) -> Network:
         """Fold the scales into the first and last layer."""
-        layers = [layer.detach().double().clone() for layer in core]
+        layers = [layer.detach().double().clone() for layer in mlp]
         layers[0][:-1] /= self.spread[:, None]
         layers[0][-1] -= self.mean @ layers[0][:-1]
         for polar in (each for each in self.before if isinstance(each, Polar)):
@@ -142,11 +142,11 @@ def plain_encoding(labels: Labels, device: str) -> Encoding:
 
 
 def polar_encoding(teacher: Teacher, labels: Labels, device: str, homogeneous: bool) -> Encoding:
-    """The core reads the state's direction, where the teacher's ellipsoids are round, and gives a gain."""
-    n, lengths = teacher.problem.n, np.linalg.norm(labels.z @ teacher.at.T.T, axis=1)
+    """The MLP reads the state's direction, where the teacher's ellipsoids are round, and gives a gain."""
+    n, lengths = teacher.problem.n, np.linalg.norm(labels.z @ teacher.coordinates.T.T, axis=1)
     usual = np.sqrt(np.mean(lengths**2))
     shape: Array = np.array(
         [] if homogeneous else [np.clip(teacher.free_length / 2 / usual, 0.15, 4), 2 * lengths.max() / usual]
     )
-    whiten = Dense((teacher.at.T.T / usual).astype(np.float32), np.zeros(0, np.float32), relu=False)
+    whiten = Dense((teacher.coordinates.T.T / usual).astype(np.float32), np.zeros(0, np.float32), relu=False)
     return _encoding((whiten, Polar(n, shape.astype(np.float32))), Gain(labels.u.shape[1], n), labels, device)

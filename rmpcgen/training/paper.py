@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from rmpcgen.training.descent import imitation_loss, momentum_descent, preconditioned_descent
-from rmpcgen.training.model import Core, plain_encoding, random_core, widths
-from rmpcgen.training.recipes import Course, Recipe
+from rmpcgen.training.model import Mlp, plain_encoding, random_mlp, widths
+from rmpcgen.training.recipes import Recipe, TrainingTask
 from rmpcgen.training.ridge import fit_last_layer
 
 _MOMENTUM_RATE = 0.3  # alpha of Eq. 23, for states and moves of order one
@@ -19,55 +19,55 @@ _SOAP_RATE, _SOAP_WIDTH = 0.005, 80  # the rate, and the widest layer that bears
 class Paper(Recipe):
     """Stage 1 follows Eq. 23, with dropout. Stage 2 takes SOAP's steps, or Eq. 23's if the spec asks for them."""
 
-    def __init__(self, course: Course) -> None:
-        super().__init__(course, plain_encoding(course.training, course.device))
+    def __init__(self, task: TrainingTask) -> None:
+        super().__init__(task, plain_encoding(task.training, task.device))
 
     def ladder(self) -> list[list[int]]:
         return [[width, 2 * width, width] for width in (16, 32, 64)]
 
-    def start(self, hidden: Sequence[int]) -> Core:
+    def start(self, hidden: Sequence[int]) -> Mlp:
         """Every kink goes through z = 0, so the network starts with f(c z) = c f(z) for each c > 0.
 
         Wherever no limit binds the teacher does the same: if (gamma, Q, Y) solves Eq. 11 at z, c^2 times it does at
         c z, with the same gain. So the law bends along rays from the origin, and descent need only turn the kinks.
         The biases stay free, and move kinks out to where a limit binds.
         """
-        return random_core(hidden, self.batch, self.batch.origin)
+        return random_mlp(hidden, self.batch, self.batch.origin)
 
-    def _momentum_round(self, core: Core, share: float, dropout: float) -> Core:
-        given = self.course.settings
+    def _momentum_round(self, mlp: Mlp, share: float, dropout: float) -> Mlp:
+        given = self.task.settings
         rate = share * (given.learning_rate or _MOMENTUM_RATE)
         return momentum_descent(
-            core, self.batch, self.steps(_ROUND), rate, given.momentum, given.batch, self.penalty, dropout
+            mlp, self.batch, self.steps(_ROUND), rate, given.momentum, given.batch, self.penalty, dropout
         )
 
-    def warm_up(self, core: Core) -> Core:
-        return self._momentum_round(fit_last_layer(core, self.batch)[0], 1, self.course.settings.dropout)
+    def warm_up(self, mlp: Mlp) -> Mlp:
+        return self._momentum_round(fit_last_layer(mlp, self.batch)[0], 1, self.task.settings.dropout)
 
-    def _by_momentum(self, core: Core) -> Core:
+    def _by_momentum(self, mlp: Mlp) -> Mlp:
         """Eq. 23, until mu is reached or the rounds are spent. The best round on the validation set is kept."""
-        best, least = core, self.miss(core, self.course.validation)
+        best, least = mlp, self.miss(mlp, self.task.validation)
         for turn in range(_ROUNDS):
-            self.course.progress(f"Training {widths(core)}", turn, _ROUNDS)
+            self.task.progress(f"Training {widths(mlp)}", turn, _ROUNDS)
             if least <= 1 and self.miss(best, self.labels) <= 1:
                 break
             share = min(1, (_ROUNDS - turn) / (_ROUNDS - _FULL_RATE_ROUNDS))
-            core = self._momentum_round(core, share, self.course.settings.dropout * (turn < _FULL_RATE_ROUNDS))
-            for trial in [core] if (turn + 1) % _RIDGE_EVERY else [core, fit_last_layer(core, self.batch)[0]]:
-                if (miss := self.miss(trial, self.course.validation)) < least:
+            mlp = self._momentum_round(mlp, share, self.task.settings.dropout * (turn < _FULL_RATE_ROUNDS))
+            for trial in [mlp] if (turn + 1) % _RIDGE_EVERY else [mlp, fit_last_layer(mlp, self.batch)[0]]:
+                if (miss := self.miss(trial, self.task.validation)) < least:
                     best, least = trial, miss
-        self.course.progress(f"Training {widths(core)}", _ROUNDS, _ROUNDS)
+        self.task.progress(f"Training {widths(mlp)}", _ROUNDS, _ROUNDS)
         return best
 
-    def _by_soap(self, core: Core) -> Core:
+    def _by_soap(self, mlp: Mlp) -> Mlp:
         """A step changes each weight by about the rate, and a unit sums many such changes: wide layers take less."""
-        rate = _SOAP_RATE * min(1, _SOAP_WIDTH / max(widths(core)))
-        loss, stage = imitation_loss(self.batch, self.tolerance, self.penalty), f"Training {widths(core)}"
-        return preconditioned_descent(core, loss, self.steps(_SOAP_STEPS), rate, stage, self.course.progress)
+        rate = _SOAP_RATE * min(1, _SOAP_WIDTH / max(widths(mlp)))
+        loss, stage = imitation_loss(self.batch, self.tolerance, self.penalty), f"Training {widths(mlp)}"
+        return preconditioned_descent(mlp, loss, self.steps(_SOAP_STEPS), rate, stage, self.task.progress)
 
-    def improve(self, core: Core) -> Core:
-        return self._by_momentum(core) if self.course.settings.descent == "momentum" else self._by_soap(core)
+    def improve(self, mlp: Mlp) -> Mlp:
+        return self._by_momentum(mlp) if self.task.settings.descent == "momentum" else self._by_soap(mlp)
 
-    def retry(self, core: Core) -> Core:
+    def retry(self, mlp: Mlp) -> Mlp:
         """Lines 9 to 16 of Algorithm 1: stage 2 is repeated until the public test passes."""
-        return core if self.miss(core, self.course.public) <= 1 else self.improve(core)
+        return mlp if self.miss(mlp, self.task.public) <= 1 else self.improve(mlp)

@@ -10,7 +10,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from rmpcgen.training.model import Batch, Core, activations, predict, with_ones
+from rmpcgen.training.model import Batch, Mlp, activations, predict, with_ones
 from rmpcgen.training.pruning import drop_units
 from rmpcgen.training.ridge import last_layer_inputs, with_last_layer
 
@@ -19,70 +19,70 @@ _CANDIDATES = 800
 _LEVELLINGS = 5  # each doubles the worst sample's weight. More gain little on it, and raise the mean error
 
 
-def _residual(core: Core, batch: Batch) -> Tensor:
-    return predict(core, batch.features, batch.basis) - batch.target
+def _residual(mlp: Mlp, batch: Batch) -> Tensor:
+    return predict(mlp, batch.features, batch.basis) - batch.target
 
 
-def _jacobian(core: Core, batch: Batch) -> Tensor:
-    inputs, m = activations(core, batch.features), batch.target.shape[1]
+def _jacobian(mlp: Mlp, batch: Batch) -> Tensor:
+    inputs, m = activations(mlp, batch.features), batch.target.shape[1]
     slope = (torch.eye(m).to(batch.basis)[:, :, None] * batch.basis[:, None, None]).flatten(2)
     columns = []
-    for layer, h in zip(core[::-1], inputs[::-1], strict=True):
+    for layer, h in zip(mlp[::-1], inputs[::-1], strict=True):
         columns.append((with_ones(h)[:, None, :, None] * slope[:, :, None]).reshape(len(batch) * m, -1))
         slope = slope @ layer[:-1].T * (h > 0)[:, None]
     return torch.cat(columns[::-1], 1)
 
 
-def _normalise(core: Core) -> Core:
+def _normalise(mlp: Mlp) -> Mlp:
     """Give each unit's incoming weights a norm of one. The function stays, and a step moves every kink alike."""
-    core = [layer.clone() for layer in core]
-    for incoming, outgoing in itertools.pairwise(core):
+    mlp = [layer.clone() for layer in mlp]
+    for incoming, outgoing in itertools.pairwise(mlp):
         norm = incoming.norm(dim=0).clamp(min=1e-12)
         incoming /= norm
         outgoing[:-1] *= norm[:, None]
-    return core
+    return mlp
 
 
 def _solve(matrix: Tensor, diagonal: Tensor, right: Tensor) -> Tensor:
     return torch.cholesky_solve(right, torch.linalg.cholesky_ex(matrix + torch.diag(diagonal)).L)
 
 
-def _project(core: Core, batch: Batch, decay: float) -> tuple[Core, float]:
+def _project(mlp: Mlp, batch: Batch, decay: float) -> tuple[Mlp, float]:
     """The best last layer for these hidden ones (Eq. 27), and its cost."""
-    a = last_layer_inputs(core, batch)
+    a = last_layer_inputs(mlp, batch)
     theta = _solve(a.T @ a, a.new_full(a.shape[1:], decay), a.T @ batch.target)
     cost = (a @ theta - batch.target).square().sum() + decay * theta.square().sum()
-    return with_last_layer(core, theta, batch), float(cost)
+    return with_last_layer(mlp, theta, batch), float(cost)
 
 
-def _marquardt(core: Core, batch: Batch, decay: float, damping: float) -> tuple[Core, float]:
+def _marquardt(mlp: Mlp, batch: Batch, decay: float, damping: float) -> tuple[Mlp, float]:
     """Only the hidden layers are damped. The last is solved anew for every trial."""
-    core, now = _project(_normalise(core), batch, decay)
+    mlp, now = _project(_normalise(mlp), batch, decay)
     for _ in range(_STEPS):
-        J, theta, last = _jacobian(core, batch), torch.cat([layer.flatten() for layer in core]), core[-1].numel()
-        normal, slope = J.T @ J, J.T @ _residual(core, batch).flatten()
+        J, theta, last = _jacobian(mlp, batch), torch.cat([layer.flatten() for layer in mlp]), mlp[-1].numel()
+        normal, slope = J.T @ J, J.T @ _residual(mlp, batch).flatten()
         slope[-last:] += decay * theta[-last:]
         sizes = normal.diagonal()[:-last]
         for _ in range(8):
             diagonal = torch.cat([damping * (sizes + sizes.median() + decay), theta.new_full((last,), decay)])
-            parts = (theta - _solve(normal, diagonal, slope[:, None])[:, 0]).split([layer.numel() for layer in core])
-            trial, cost = _project([part.view_as(layer) for part, layer in zip(parts, core, strict=True)], batch, decay)
+            parts = (theta - _solve(normal, diagonal, slope[:, None])[:, 0]).split([layer.numel() for layer in mlp])
+            trial, cost = _project([part.view_as(layer) for part, layer in zip(parts, mlp, strict=True)], batch, decay)
             if cost < now:
-                core, now, damping = trial, cost, damping / 5
+                mlp, now, damping = trial, cost, damping / 5
                 break
             damping = min(6 * damping, 1e3)
-    return core, damping
+    return mlp, damping
 
 
-def add_units(core: Core, batch: Batch, count: int) -> Core:
+def add_units(mlp: Mlp, batch: Batch, count: int) -> Mlp:
     """Widen the last hidden layer with those of many random units that best explain what the layer leaves over."""
-    *_, below, h = activations(core, batch.features)
-    residual = _residual(core, batch)
+    *_, below, h = activations(mlp, batch.features)
+    residual = _residual(mlp, batch)
     anchors = torch.multinomial(residual.abs().sum(1) + 1e-300, _CANDIDATES, replacement=True)
     through = below[anchors]
     normals = torch.nn.functional.normalize(torch.randn(through.shape).to(through), dim=1)
     units = torch.cat([normals, -(normals * through).sum(1, keepdim=True)], 1).T
-    known = torch.linalg.qr(last_layer_inputs(core, batch)).Q
+    known = torch.linalg.qr(last_layer_inputs(mlp, batch)).Q
     residual = residual - known @ (known.T @ residual)
     mix = batch.basis[anchors].T.to(h)  # each is judged for the gain along its own sample
     news = (with_ones(below) @ units).relu() * (batch.basis @ mix)
@@ -93,8 +93,8 @@ def add_units(core: Core, batch: Batch, count: int) -> Core:
         chosen.append(int(((news.T @ residual).square().sum(1) / (news.square().sum(0) + floor)).argmax()))
         taken = torch.nn.functional.normalize(news[:, chosen[-1:]], dim=0)
         residual, news = residual - taken @ (taken.T @ residual), news - taken @ (taken.T @ news)
-    last = torch.cat([core[-1][:-1], core[-1].new_zeros(count, core[-1].shape[1]), core[-1][-1:]])
-    return [*core[:-2], torch.cat([core[-2], units[:, chosen]], 1), last]
+    last = torch.cat([mlp[-1][:-1], mlp[-1].new_zeros(count, mlp[-1].shape[1]), mlp[-1][-1:]])
+    return [*mlp[:-2], torch.cat([mlp[-2], units[:, chosen]], 1), last]
 
 
 def _decay(errors: Tensor, tolerance: Tensor) -> float:
@@ -102,33 +102,33 @@ def _decay(errors: Tensor, tolerance: Tensor) -> float:
     return max(1e-13, 1e-4 * float((errors.mean() * tolerance.min()) ** 2))
 
 
-def level(core: Core, batch: Batch, tolerance: Tensor) -> Core:
+def level(mlp: Mlp, batch: Batch, tolerance: Tensor) -> Mlp:
     """Solve the last layer again and again, each time with more weight on the worst samples. No kink moves."""
-    batch, core = batch.double(), _normalise([layer.double() for layer in core])
-    errors = (_residual(core, batch) / tolerance).abs().amax(1, keepdim=True)
+    batch, mlp = batch.double(), _normalise([layer.double() for layer in mlp])
+    errors = (_residual(mlp, batch) / tolerance).abs().amax(1, keepdim=True)
     weights, decay = torch.ones_like(errors), len(batch) * _decay(errors, tolerance)
     for _ in range(_LEVELLINGS):
         weights = weights * (1 + (errors / errors.max()) ** 2)
-        core = _project(core, replace(batch, basis=weights * batch.basis, target=weights * batch.target), decay)[0]
-        errors = (_residual(core, batch) / tolerance).abs().amax(1, keepdim=True)
-    return [layer.float() for layer in core]
+        mlp = _project(mlp, replace(batch, basis=weights * batch.basis, target=weights * batch.target), decay)[0]
+        errors = (_residual(mlp, batch) / tolerance).abs().amax(1, keepdim=True)
+    return [layer.float() for layer in mlp]
 
 
-def polish(core: Core, batch: Batch, tolerance: Tensor, rounds: int, rows: int) -> Core:
+def polish(mlp: Mlp, batch: Batch, tolerance: Tensor, rounds: int, rows: int) -> Mlp:
     """Each round fits the worst samples and a random draw of the rest, about `rows` residuals in all."""
-    batch, core, width = batch.double(), [layer.double() for layer in core], core[-2].shape[1]
+    batch, mlp, width = batch.double(), [layer.double() for layer in mlp], mlp[-2].shape[1]
     count, damping = min(len(batch), rows // batch.target.shape[1]), 1e-3
-    best, least = core, torch.inf
+    best, least = mlp, torch.inf
     for turn in range(rounds + 1):
-        errors = (_residual(core, batch) / tolerance).abs().amax(1)
+        errors = (_residual(mlp, batch) / tolerance).abs().amax(1)
         if (score := float(errors.square().mean().sqrt() + errors.max() / 10)) < least:
-            best, least = core, score
+            best, least = mlp, score
         if turn == rounds:
             break
         part = batch[torch.multinomial(1 + errors / errors.mean(), count)]
         decay = count * _decay(errors, tolerance)
         if turn < rounds - 1:
-            wider = add_units(core, part, max(2, width // 4))
-            core = drop_units(_project(_normalise(wider), part, decay)[0], part, len(core) - 2, width)
-        core, damping = _marquardt(core, part, decay, damping)
+            wider = add_units(mlp, part, max(2, width // 4))
+            mlp = drop_units(_project(_normalise(wider), part, decay)[0], part, len(mlp) - 2, width)
+        mlp, damping = _marquardt(mlp, part, decay, damping)
     return [layer.float() for layer in best]

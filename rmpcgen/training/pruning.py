@@ -4,26 +4,26 @@ from collections.abc import Sequence
 
 import torch
 
-from rmpcgen.training.model import Batch, Core, activations, with_ones
+from rmpcgen.training.model import Batch, Mlp, activations, with_ones
 
 
-def drop_units(core: Core, batch: Batch, index: int, keep: int) -> Core:
+def drop_units(mlp: Mlp, batch: Batch, index: int, keep: int) -> Mlp:
     """Shrink one hidden layer. In turn, the unit that the others best stand in for goes, and they take its part."""
-    h = with_ones(activations(core, batch.features)[index + 1]).double()
+    h = with_ones(activations(mlp, batch.features)[index + 1]).double()
     gram = h.T @ h / len(h)
     inverse = torch.linalg.inv(gram + 1e-12 * gram.trace() * torch.eye(len(gram), device=h.device))
-    incoming, outgoing = core[index], core[index + 1].double()
+    incoming, outgoing = mlp[index], mlp[index + 1].double()
     while incoming.shape[1] > keep:
         unit = int((outgoing.square().sum(1) / inverse.diagonal())[:-1].argmin())
         rest = torch.arange(len(inverse), device=h.device) != unit
         share = inverse[:, [unit]] / inverse[unit, unit]
         outgoing, inverse = (outgoing - share * outgoing[unit])[rest], (inverse - share * inverse[unit])[rest][:, rest]
         incoming = incoming[:, rest[:-1]]
-    return [*core[:index], incoming, outgoing.to(incoming), *core[index + 2 :]]
+    return [*mlp[:index], incoming, outgoing.to(incoming), *mlp[index + 2 :]]
 
 
-def prune(core: Core, batch: Batch, hidden: Sequence[int]) -> Core:
+def prune(mlp: Mlp, batch: Batch, hidden: Sequence[int]) -> Mlp:
     batch = batch[:: max(1, len(batch) // 10_000)]
     for index, keep in enumerate(hidden):
-        core = drop_units(core, batch, index, keep)
-    return core
+        mlp = drop_units(mlp, batch, index, keep)
+    return mlp

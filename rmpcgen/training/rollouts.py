@@ -7,7 +7,7 @@ from torch import Tensor
 
 from rmpcgen.problem import Problem
 from rmpcgen.problem.lqr import factor, nominal_lqr, settling_steps
-from rmpcgen.training.model import Core, Encoding, predict
+from rmpcgen.training.model import Encoding, Mlp, predict
 
 
 def tamed(z: Tensor, gradient: Tensor) -> Tensor:
@@ -46,7 +46,7 @@ class Rollouts(Plants):
         switches = torch.rand(steps, count) < torch.rand(count) ** 3
         return drawn.gather(0, (switches * torch.arange(steps)[:, None]).cummax(0).values).to(self.AB.device)
 
-    def run(self, core: Core, z: Tensor, steps: int, hostile: int, held: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    def run(self, mlp: Mlp, z: Tensor, steps: int, hostile: int, held: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The states, with one more at the end, and the moves before clipping.
 
         The first `hostile` runs always take the vertex with the greatest nominal cost-to-go. `held` gives each
@@ -54,7 +54,7 @@ class Rollouts(Plants):
         """
         states, moves = [z], []
         for vertex in self._plants(steps, len(z)) if held is None else held.repeat(steps, 1):
-            moves.append(predict(core, *self.encoding.inputs(states[-1])) * self.size)
+            moves.append(predict(mlp, *self.encoding.inputs(states[-1])) * self.size)
             y = torch.cat([states[-1], self.clip(states[-1], moves[-1])], 1)
             vertex[:hostile] = (y.detach()[:hostile] @ self.harm).square().sum(2).argmax(0) if hostile else 0
             states.append((self.AB[vertex.clone()] * y[:, None]).sum(2).clamp(-1e3, 1e3))

@@ -8,7 +8,7 @@ import torch
 
 from rmpcgen.errors import CheckError
 from rmpcgen.network import Network
-from rmpcgen.training.model import Core, activations, random_core, widths
+from rmpcgen.training.model import Mlp, activations, random_mlp, widths
 from rmpcgen.training.pruning import prune
 from rmpcgen.training.recipes import Recipe
 
@@ -48,66 +48,66 @@ class Search:
         self.recipe, self.fits = recipe, fits
         self.trials: list[Trial] = []
 
-    def _test(self, core: Core) -> float:
-        return self.recipe.miss(core, self.recipe.course.public)
+    def _test(self, mlp: Mlp) -> float:
+        return self.recipe.miss(mlp, self.recipe.task.public)
 
-    def _note(self, core: Core) -> float:
-        self.trials.append(Trial(widths(core), self._test(core)))
+    def _note(self, mlp: Mlp) -> float:
+        self.trials.append(Trial(widths(mlp), self._test(mlp)))
         return self.trials[-1].miss
 
-    def _train(self, hidden: list[int], retries: int) -> Core:
-        core = self.recipe.fit(hidden)
+    def _train(self, hidden: list[int], retries: int) -> Mlp:
+        mlp = self.recipe.fit(hidden)
         for turn in range(retries):
             # The first retry is always made: it brings the states that trajectories visit.
-            if self._test(core) <= 1 and (turn or self.trials):
+            if self._test(mlp) <= 1 and (turn or self.trials):
                 break
-            core = min(self.recipe.retry(core), core, key=lambda each: max(1, self._test(each)))
-        return core
+            mlp = min(self.recipe.retry(mlp), mlp, key=lambda each: max(1, self._test(each)))
+        return mlp
 
     def affordable(self, hidden: list[int]) -> list[int]:
         """The widest of this shape that is inside the budget, judged with random weights."""
 
         def affords(widths: list[int]) -> bool:
-            core = random_core(widths, self.recipe.batch)
-            return self.fits(self.recipe.encoding.network([*core[:-1], 0.1 * torch.randn_like(core[-1])]))
+            mlp = random_mlp(widths, self.recipe.batch)
+            return self.fits(self.recipe.encoding.network([*mlp[:-1], 0.1 * torch.randn_like(mlp[-1])]))
 
         if not (found := widest_that_fits(hidden, affords)):
             raise CheckError("No network fits in [budget] beside the guard: raise it, or set network.hidden = [].")
         return found
 
-    def _pruned(self, core: Core, hidden: list[int]) -> Core:
-        return self.recipe.improve(prune(core, self.recipe.batch, hidden))
+    def _pruned(self, mlp: Mlp, hidden: list[int]) -> Mlp:
+        return self.recipe.improve(prune(mlp, self.recipe.batch, hidden))
 
-    def given(self, hidden: list[int], drop_dead: bool) -> Core:
-        core = self._train(hidden, retries=2)
+    def given(self, hidden: list[int], drop_dead: bool) -> Mlp:
+        mlp = self._train(hidden, retries=2)
         if drop_dead:
-            alive = [max(1, int(h.any(0).sum())) for h in activations(core, self.recipe.batch.features[::2])[1:]]
-            core = prune(core, self.recipe.batch, [max(pair) for pair in zip(alive, alive[::-1], strict=True)])
-        self._note(core)
-        return core
+            alive = [max(1, int(h.any(0).sum())) for h in activations(mlp, self.recipe.batch.features[::2])[1:]]
+            mlp = prune(mlp, self.recipe.batch, [max(pair) for pair in zip(alive, alive[::-1], strict=True)])
+        self._note(mlp)
+        return mlp
 
-    def smallest(self) -> Core:
+    def smallest(self) -> Mlp:
         """Climb the ladder until the test is passed, then prune while it still is."""
         ladder, found = self.recipe.ladder(), []
         while ladder:
             hidden = self.affordable(ladder[0])
-            miss = self._note(core := self._train(hidden, retries=1))
-            found.append((miss, core))
+            miss = self._note(mlp := self._train(hidden, retries=1))
+            found.append((miss, mlp))
             if miss <= 1 or hidden != ladder[0]:
                 break
             # Errors fall about in proportion to the size at best, so rungs that cannot close the gap are skipped.
             ladder = [rung for rung in ladder[1:] if _size(rung) >= min(miss, 4) * _size(hidden) or rung == ladder[-1]]
-        miss, core = min(found, key=itemgetter(0))
+        miss, mlp = min(found, key=itemgetter(0))
         for _ in range(_LAST_RETRIES):
             if not 1 < miss < _NEAR_MISS:
                 break
-            miss = self._note(core := min(self.recipe.retry(core), core, key=self._test))
+            miss = self._note(mlp := min(self.recipe.retry(mlp), mlp, key=self._test))
         for _ in range(_PRUNINGS):
-            if miss > _ROOM_TO_PRUNE or max(widths(core)) <= 4:
+            if miss > _ROOM_TO_PRUNE or max(widths(mlp)) <= 4:
                 break
-            if (miss := self._note(smaller := self._pruned(core, _narrower(widths(core), _KEPT)))) > 1:
+            if (miss := self._note(smaller := self._pruned(mlp, _narrower(widths(mlp), _KEPT)))) > 1:
                 break
-            core = smaller
-        while max(widths(core)) > 1 and not self.fits(self.recipe.encoding.network(core)):
-            self._note(core := self._pruned(core, _narrower(widths(core), 0.9)))
-        return core
+            mlp = smaller
+        while max(widths(mlp)) > 1 and not self.fits(self.recipe.encoding.network(mlp)):
+            self._note(mlp := self._pruned(mlp, _narrower(widths(mlp), 0.9)))
+        return mlp

@@ -7,13 +7,13 @@ import torch
 
 from rmpcgen.network import Linear, Network
 from rmpcgen.network.pytorch import run, scaled_move
-from rmpcgen.network.quantise import Yardstick
+from rmpcgen.network.quantise import QuantisationTarget
 from rmpcgen.problem import Problem
 from rmpcgen.runner.calls import Machine
 from rmpcgen.spec import schema
 from rmpcgen.training.learn import Learned, repeatable
 from rmpcgen.training.model import plain_encoding
-from rmpcgen.training.recipes import Course
+from rmpcgen.training.recipes import TrainingTask
 from rmpcgen.training.search import widest_that_fits
 from rmpcgen.tuning.cost import CostTraining
 from rmpcgen.tuning.forms import Form, Plain, Windowed
@@ -36,53 +36,53 @@ def _proposer(network: Network, n: int) -> Proposer:
 def _learned(network: Network, given: torch.Tensor, linear: Linear) -> Learned:
     z = given[:, : network.inputs].double().cpu()
     allowed = _ROUNDING * np.minimum(linear.bound, 2).astype(float)
-    yardstick = Yardstick(z.numpy(), run(network.operations, z)[0].numpy(), allowed, 0.99)
-    return Learned(network, yardstick, linear_law=linear)
+    quantisation = QuantisationTarget(z.numpy(), run(network.operations, z)[0].numpy(), allowed, 0.99)
+    return Learned(network, quantisation, linear_law=linear)
 
 
-def _form(guarded: Guarded, course: Course, recipe: str) -> Form:
+def _form(guarded: Guarded, task: TrainingTask, recipe: str) -> Form:
     if recipe == "fast":
         return Windowed(guarded)
-    encoding = plain_encoding(course.training, course.device)
-    return Plain(encoding, encoding.batch(course.training), guarded.problem.n)
+    encoding = plain_encoding(task.training, task.device)
+    return Plain(encoding, encoding.batch(task.training), guarded.problem.n)
 
 
 def tune(
     machine: Machine,
     problem: Problem,
-    course: Course,
+    task: TrainingTask,
     wanted: schema.Network,
     fits: Callable[[Learned], bool],
     seed: int,
 ) -> Learned:
     """`machine` runs the guard of `problem` alone. `fits` tells whether a controller stays inside the budget."""
-    effort, n = course.settings.effort, problem.n
+    effort, n = task.settings.effort, problem.n
     with repeatable(seed):
-        course.progress("Tuning the linear law", 0, 1)
-        guarded = Guarded(machine, problem, course.device, seed)
+        task.progress("Tuning the linear law", 0, 1)
+        guarded = Guarded(machine, problem, task.device, seed)
         linear = best_linear_law(guarded, effort)
         alone = Learned(Network(linear=linear, aims_at_goal=True), linear_law=linear)
         if wanted.hidden == []:
             return alone
-        form, rival = _form(guarded, course, wanted.recipe), _proposer(alone.network, n)
+        form, rival = _form(guarded, task, wanted.recipe), _proposer(alone.network, n)
         met = guarded.under_way(rival, form.is_lively, 128, 2000)[1]
 
         def affords(hidden: list[int]) -> bool:
             with torch.random.fork_rng(devices=[]):
-                core = form.start(hidden)
-                core[len(hidden)] = 0.1 * torch.randn_like(core[len(hidden)])
-                return fits(_learned(form.network(core), met, linear))
+                mlp = form.start(hidden)
+                mlp[len(hidden)] = 0.1 * torch.randn_like(mlp[len(hidden)])
+                return fits(_learned(form.network(mlp), met, linear))
 
         if not (hidden := wanted.hidden or widest_that_fits(_default_widths(guarded.problem), affords)):
             return alone
         # Widths that the spec gives are kept, whatever they gain.
         to_beat = np.inf if wanted.hidden else guarded.score(rival)
-        training = CostTraining(guarded, form, effort, course.progress)
-        core = training.train(hidden, course.training, to_beat)
+        training = CostTraining(guarded, form, effort, task.progress)
+        mlp = training.train(hidden, task.training, to_beat)
         if not wanted.hidden:
-            if (saving := guarded.saving(form.proposer(core), rival)) < LEAST_GAIN:
+            if (saving := guarded.saving(form.proposer(mlp), rival)) < LEAST_GAIN:
                 return alone
             # A narrower one must still gain over the linear law.
-            core = training.narrowest(core, hidden, min(LEAST_GAIN, saving / 2))
-        network = form.network(core)
+            mlp = training.narrowest(mlp, hidden, min(LEAST_GAIN, saving / 2))
+        network = form.network(mlp)
         return _learned(network, guarded.under_way(_proposer(network, n), form.is_lively, 384, 2000)[1], linear)

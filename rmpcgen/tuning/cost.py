@@ -8,8 +8,8 @@ from rmpcgen.problem.lqr import settling_steps
 from rmpcgen.records import Progress, silent
 from rmpcgen.teacher import Labels
 from rmpcgen.training.descent import preconditioned_descent
-from rmpcgen.training.model import Core
-from rmpcgen.training.refusal import Refusal
+from rmpcgen.training.guard_penalty import GuardPenalty
+from rmpcgen.training.model import Mlp
 from rmpcgen.tuning.forms import Form
 from rmpcgen.tuning.guarded import Guarded
 from rmpcgen.tuning.job import Cases, Runs
@@ -35,14 +35,14 @@ class _Loss:
 
     def __init__(self, guarded: Guarded, form: Form) -> None:
         self.guarded, self.job, self.form, problem = guarded, guarded.job, form, guarded.problem
-        self.refusal = Refusal(self.job, self.job.guard)
+        self.guard_penalty = GuardPenalty(self.job, self.job.guard)
         self.steps = min(_HORIZON, settling_steps(problem, _LEAST_HORIZON))
         self.move_size = self.job.box.abs().amax(0).clamp(max=4)
         self.later = guarded.cases
 
     def _past_limits(self, cases: Cases, runs: Runs) -> Tensor:
-        low, high = self.refusal.low, self.refusal.high
-        values = (torch.cat([runs.z[:-1], runs.u], 2) - cases.moved) @ self.refusal.rows.T
+        low, high = self.guard_penalty.low, self.guard_penalty.high
+        values = (torch.cat([runs.z[:-1], runs.u], 2) - cases.moved) @ self.guard_penalty.rows.T
         room = torch.minimum((high - low) / 2, 2 * torch.minimum(high, -low).abs())
         over = torch.maximum(values - high, low - values) / room + _ROOM
         return (3 * torch.nn.functional.pad(over, (0, 1)).amax(2).sum(0)).log1p() / 3
@@ -51,12 +51,12 @@ class _Loss:
         """Early steps count most, and none after the run has left the sets."""
         to_go, n = self.job.to_go(cases, runs.z[:-1].detach()), runs.z.shape[2]
         z, u = runs.z[:-1] - cases.moved[:, :n], runs.u - cases.moved[:, n:]
-        weights = (to_go / to_go[0]).clamp(max=1) ** 0.25 * self.refusal.holds(z, 1.2).cummin(0).values
-        return ((5 * self.refusal(z, u, 0.99)).log1p() * weights).sum(0)
+        weights = (to_go / to_go[0]).clamp(max=1) ** 0.25 * self.guard_penalty.holds(z, 1.2).cummin(0).values
+        return ((5 * self.guard_penalty(z, u, 0.99)).log1p() * weights).sum(0)
 
-    def __call__(self, core: Core) -> Tensor:
+    def __call__(self, mlp: Mlp) -> Tensor:
         cases = self.guarded.draw(_RUNS // 2) + self.later[torch.randint(len(self.later), (_RUNS // 2,))]
-        runs = self.job.run(self.form.proposer(core), cases, self.steps)
+        runs = self.job.run(self.form.proposer(mlp), cases, self.steps)
         wasted = ((runs.wanted - runs.u) / self.move_size).square().clamp(max=4).mean((0, 2))
         total = (
             self.job.costs(cases, runs).log() + _LIMIT_PRICE * self._past_limits(cases, runs) + _WASTE_PRICE * wasted
@@ -67,15 +67,15 @@ class _Loss:
         return total.mean()
 
 
-def _taught(guarded: Guarded, form: Form, start: Core, labels: Labels, steps: int) -> Core:
+def _taught(guarded: Guarded, form: Form, start: Mlp, labels: Labels, steps: int) -> Mlp:
     """The teacher knows no setpoint and no load, so the aim is zero."""
     job, aims = guarded.job, guarded.problem.frame.net_inputs - guarded.problem.n
     given, u = job.tensor(np.pad(labels.z, ((0, 0), (0, aims)))), job.tensor(labels.u)
     size = u.abs().amax(0) + 1e-9
 
-    def error(core: Core) -> Tensor:
+    def error(mlp: Mlp) -> Tensor:
         some = torch.randint(len(u), (256,))
-        return ((form.proposer(core)(given[some]) - u[some]) / size).abs().mean()
+        return ((form.proposer(mlp)(given[some]) - u[some]) / size).abs().mean()
 
     return preconditioned_descent(start, error, steps, 0.005, "", silent)
 
@@ -85,53 +85,53 @@ class CostTraining:
         self.guarded, self.form, self.effort, self.progress = guarded, form, effort, progress
         self.loss, self.least_calm = _Loss(guarded, form), 0
 
-    def _calm(self, core: Core) -> int:
-        linear = self.form.network(core).linear
-        return self.guarded.calm_vertices(linear.gain) if linear else 0
+    def _calm(self, mlp: Mlp) -> int:
+        linear = self.form.network(mlp).linear
+        return self.guarded.stable_vertices(linear.gain) if linear else 0
 
-    def _score(self, core: Core) -> float:
-        return self.guarded.score(self.form.proposer(core)) if self._calm(core) >= self.least_calm else np.inf
+    def _score(self, mlp: Mlp) -> float:
+        return self.guarded.score(self.form.proposer(mlp)) if self._calm(mlp) >= self.least_calm else np.inf
 
-    def _descend(self, core: Core, most_rounds: int, rival: float, stage: str, enough: float = -np.inf) -> Core:
-        """The best core on the way. It stops halfway if its score is not under the `rival`'s, or is low `enough`."""
-        best, least, rate = core, self._score(core), _RATE
+    def _descend(self, mlp: Mlp, most_rounds: int, rival: float, stage: str, enough: float = -np.inf) -> Mlp:
+        """The best MLP on the way. It stops halfway if its score is not under the `rival`'s, or is low `enough`."""
+        best, least, rate = mlp, self._score(mlp), _RATE
         for turn in range(rounds := int(np.clip(most_rounds * self.effort, 2, most_rounds))):
             self.progress(stage, turn, rounds)
             if 2 * turn >= rounds and not enough < least < rival:
                 break
-            self.loss.later = self.guarded.under_way(self.form.proposer(core), self.form.is_lively, 384, 8192)[0]
+            self.loss.later = self.guarded.under_way(self.form.proposer(mlp), self.form.is_lively, 384, 8192)[0]
             steps = max(1, round(_ROUND_STEPS * most_rounds * self.effort / rounds))
-            core = preconditioned_descent(core, self.loss, steps, rate, "", silent)
-            if (found := self._score(core)) < least:
-                best, least, rate = core, found, 0.8 * rate
+            mlp = preconditioned_descent(mlp, self.loss, steps, rate, "", silent)
+            if (found := self._score(mlp)) < least:
+                best, least, rate = mlp, found, 0.8 * rate
             else:
-                core, rate = (best, rate / 2) if found > least + _SETBACK else (core, 0.6 * rate)
+                mlp, rate = (best, rate / 2) if found > least + _SETBACK else (mlp, 0.6 * rate)
         return best
 
-    def train(self, hidden: list[int], labels: Labels, rival: float) -> Core:
+    def train(self, hidden: list[int], labels: Labels, rival: float) -> Mlp:
         start = self.form.start(hidden)
         self.least_calm = self._calm(start)
         # The teacher is cautious. Where it does worse than no layers at all, only its hidden units are kept.
         taught = _taught(self.guarded, self.form, start, labels, max(1, round(_TAUGHT_STEPS * self.effort)))
-        core = min(taught, [*taught[: len(hidden)], *start[len(hidden) :]], key=self._score)
-        return self._descend(core, _ROUNDS, rival, "Training on closed-loop cost")
+        mlp = min(taught, [*taught[: len(hidden)], *start[len(hidden) :]], key=self._score)
+        return self._descend(mlp, _ROUNDS, rival, "Training on closed-loop cost")
 
-    def narrowest(self, core: Core, hidden: list[int], allowed: float) -> Core:
+    def narrowest(self, mlp: Mlp, hidden: list[int], allowed: float) -> Mlp:
         """Bisect on the logarithm of the width, for the narrowest whose cost and score stay within `allowed`.
 
         Each trial drops units from the narrowest network that passed, and trains on from there.
         """
-        guarded, form, best = self.guarded, self.form, self.form.proposer(core)
-        met, most = guarded.under_way(best, form.is_lively, 384, 4000)[1], self._score(core) + allowed
+        guarded, form, best = self.guarded, self.form, self.form.proposer(mlp)
+        met, most = guarded.under_way(best, form.is_lively, 384, 4000)[1], self._score(mlp) + allowed
         too_narrow, enough = _TOO_NARROW, max(hidden)
         for _ in range(_NARROWINGS):
             if not too_narrow < (width := round((too_narrow * enough) ** 0.5)) < enough:
                 break
-            trial = form.pruned(core, [min(width, each) for each in hidden], met)
+            trial = form.pruned(mlp, [min(width, each) for each in hidden], met)
             stage = f"Trying {width} units in a layer"
             trial = self._descend(trial, _NARROWING_ROUNDS, most + _HOPELESS, stage, most - allowed / 2)
             if self._score(trial) <= most and guarded.saving(best, form.proposer(trial)) <= allowed:
-                core, enough = trial, width
+                mlp, enough = trial, width
             else:
                 too_narrow = width
-        return core
+        return mlp

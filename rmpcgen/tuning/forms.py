@@ -15,7 +15,7 @@ from rmpcgen.problem.describe import resolved_limits
 from rmpcgen.records import Array
 from rmpcgen.teacher.coordinates import riccati_coordinates
 from rmpcgen.training.linear import linear_law
-from rmpcgen.training.model import Batch, Core, Encoding, predict, random_core
+from rmpcgen.training.model import Batch, Encoding, Mlp, predict, random_mlp
 from rmpcgen.training.pruning import prune
 from rmpcgen.tuning.guarded import Guarded
 from rmpcgen.tuning.job import Proposer
@@ -29,11 +29,11 @@ _GAIN_STEP = 0.3  # of the first gain, for a weight of one
 
 
 class Form(Protocol):
-    def start(self, hidden: list[int]) -> Core: ...
-    def proposer(self, core: Core) -> Proposer: ...
-    def network(self, core: Core) -> Network: ...
+    def start(self, hidden: list[int]) -> Mlp: ...
+    def proposer(self, mlp: Mlp) -> Proposer: ...
+    def network(self, mlp: Mlp) -> Network: ...
     def is_lively(self, given: Tensor) -> Tensor: ...
-    def pruned(self, core: Core, hidden: list[int], given: Tensor) -> Core: ...
+    def pruned(self, mlp: Mlp, hidden: list[int], given: Tensor) -> Mlp: ...
 
 
 class Plain:
@@ -42,24 +42,24 @@ class Plain:
     def __init__(self, encoding: Encoding, batch: Batch, n: int) -> None:
         self.encoding, self.batch, self.n = encoding, batch, n
 
-    def start(self, hidden: list[int]) -> Core:
-        return random_core(hidden, self.batch)
+    def start(self, hidden: list[int]) -> Mlp:
+        return random_mlp(hidden, self.batch)
 
-    def proposer(self, core: Core) -> Proposer:
+    def proposer(self, mlp: Mlp) -> Proposer:
         def move(z: Tensor) -> Tensor:
-            return predict(core, *self.encoding.inputs(z)) * self.encoding.move_size.float()
+            return predict(mlp, *self.encoding.inputs(z)) * self.encoding.move_size.float()
 
         return lambda given: move(given[:, : self.n]) - move(0 * given[:1, : self.n])
 
-    def network(self, core: Core) -> Network:
-        return replace(self.encoding.network(core), aims_at_goal=True)
+    def network(self, mlp: Mlp) -> Network:
+        return replace(self.encoding.network(mlp), aims_at_goal=True)
 
     def is_lively(self, given: Tensor) -> Tensor:
         return given[:, : self.n].abs().amax(1) > 1e-3
 
-    def pruned(self, core: Core, hidden: list[int], given: Tensor) -> Core:
+    def pruned(self, mlp: Mlp, hidden: list[int], given: Tensor) -> Mlp:
         features, basis = self.encoding.inputs(given[:, : self.n])
-        return prune(core, Batch(features, basis, basis), hidden)
+        return prune(mlp, Batch(features, basis, basis), hidden)
 
 
 def _features(problem: Problem, K: Array, bound: Array, aim_rest: Array, given: Array) -> Array:
@@ -87,7 +87,7 @@ def _features(problem: Problem, K: Array, bound: Array, aim_rest: Array, given: 
 
 
 class Windowed:
-    """A clipped linear law, to which the layers add away from rest. The last matrix of a core changes that law's gain.
+    """A clipped linear law, to which the layers add away from rest. The last matrix of an MLP changes that law's gain.
 
     So it is not odd, it cannot ring at rest unless the linear law does, and it leaves no offset that the law does not.
     """
@@ -102,34 +102,34 @@ class Windowed:
         T = riccati_coordinates(problem).T
         self.gain_steps = job.tensor(_GAIN_STEP * np.linalg.norm(K @ np.linalg.inv(T), axis=1)[:, None]), job.tensor(T)
 
-    def start(self, hidden: list[int]) -> Core:
+    def start(self, hidden: list[int]) -> Mlp:
         features, basis = apply_window(self.window, self.met[: 4 * 512] @ self.features)
-        layers = random_core(hidden, Batch(features, basis, features[:, : self.problem.m]))
+        layers = random_mlp(hidden, Batch(features, basis, features[:, : self.problem.m]))
         return [*layers, torch.zeros_like(self.first_gain)]
 
-    def gain(self, core: Core) -> Tensor:
-        return self.first_gain + self.gain_steps[0] * core[-1] @ self.gain_steps[1]
+    def gain(self, mlp: Mlp) -> Tensor:
+        return self.first_gain + self.gain_steps[0] * mlp[-1] @ self.gain_steps[1]
 
-    def proposer(self, core: Core) -> Proposer:
-        gain, n = self.gain(core).T, self.problem.n
+    def proposer(self, mlp: Mlp) -> Proposer:
+        gain, n = self.gain(mlp).T, self.problem.n
 
         def propose(given: Tensor) -> Tensor:
-            added = predict(core[:-1], *apply_window(self.window, given @ self.features))
+            added = predict(mlp[:-1], *apply_window(self.window, given @ self.features))
             return torch.addcmul((given[:, :n] @ gain).clamp(-self.bound, self.bound), added, self.bound)
 
         return propose
 
-    def network(self, core: Core) -> Network:
-        arrays = [each.detach().cpu().numpy() for each in (*core[:-2], core[-2] * self.bound)]
+    def network(self, mlp: Mlp) -> Network:
+        arrays = [each.detach().cpu().numpy() for each in (*mlp[:-2], mlp[-2] * self.bound)]
         layers = [Dense(each[:-1], each[-1], relu=each is not arrays[-1]) for each in arrays]
         front = Dense(self.features.cpu().numpy(), np.zeros(0, np.float32), relu=False)
-        linear = linear_law(self.problem, self.gain(core).detach().cpu().numpy())
+        linear = linear_law(self.problem, self.gain(mlp).detach().cpu().numpy())
         return Network((front, self.window, *layers, Gain(self.problem.m, 1)), linear, aims_at_goal=True)
 
     def is_lively(self, given: Tensor) -> Tensor:
         """A little inside the linear law's zone too, so that the two laws meet well."""
         return apply_window(self.window, 1.25 * given @ self.features)[1][:, 0] > 0
 
-    def pruned(self, core: Core, hidden: list[int], given: Tensor) -> Core:
+    def pruned(self, mlp: Mlp, hidden: list[int], given: Tensor) -> Mlp:
         features, basis = apply_window(self.window, given @ self.features)
-        return [*prune(core[:-1], Batch(features, basis, basis), hidden), core[-1]]
+        return [*prune(mlp[:-1], Batch(features, basis, basis), hidden), mlp[-1]]

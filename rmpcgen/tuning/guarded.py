@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rmpcgen.estimator.loop import calm_vertices, felt_noise
+from rmpcgen.estimator.loop import felt_noise, stable_vertices
 from rmpcgen.problem import Problem
 from rmpcgen.problem.lqr import settling_steps
 from rmpcgen.records import Array
@@ -33,7 +33,7 @@ class Guarded:
 
     def __init__(self, machine: Machine, whole: Problem, device: str, seed: int) -> None:
         self.machine, self.problem = machine, replace(machine.code.problem, sensor=felt_noise(whole))
-        self.calm_vertices = partial(calm_vertices, whole)
+        self.stable_vertices = partial(stable_vertices, whole)
         self.job, self.rng = Job(self.problem, machine.code.guard, device), np.random.default_rng([seed, 6])
         self.steps = min(_LONGEST, 3 * settling_steps(self.problem))
         self.override_price = _OVERRIDE_PRICE_WITH_SETPOINTS if self.problem.frame.tracking else _OVERRIDE_PRICE

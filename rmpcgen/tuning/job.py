@@ -93,7 +93,7 @@ class Job(Plants):
         self.AB, self.D, self.sensor = tensor(self._AB), tensor(self._D), tensor(problem.sensor)
         self.weights, self.P = tensor(problem.weights()), tensor(nominal_lqr(problem)[0])
         self.harm = tensor(factor(nominal_lqr(problem)[0]))
-        self.aim_rest = tensor(io.aim.shift * io.aim.scale / io.scale[:, None])
+        self.aim_rest = tensor(io.aim.rest_map * io.aim.scale / io.scale[:, None])
         self.middle = tensor(problem.middle[: frame.nx])
         self.load_gain, self.most_load = (
             frame.loads.gain if frame.loads else 0.0,

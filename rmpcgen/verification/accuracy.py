@@ -82,16 +82,16 @@ def _bands(name: str, u: Array, error: Array) -> list[Band]:
 
 def measure_accuracy(machine: Machine, goal: Goal, private: Labels, fresh: Labels) -> Accuracy:
     frame, error = machine.code.problem.frame, errors(machine, private)
-    loads, u = goal.loads(error), frame.physical_u(private.u)
+    shares, u = goal.over_eta(error), frame.physical_u(private.u)
     return Accuracy(
         goal=goal,
         states=len(private),
-        mu=float((loads <= 1).mean()),
+        mu=float((shares <= 1).mean()),
         worst=error.max(0),
         mean=error.mean(0),
-        worst_state=frame.physical_z(private.z[loads.argmax()]),
+        worst_state=frame.physical_z(private.z[shares.argmax()]),
         fresh_states=len(fresh),
-        mu_at_least=lower_bound(int((goal.loads(errors(machine, fresh)) <= 1).sum()), len(fresh)),
+        mu_at_least=lower_bound(int((goal.over_eta(errors(machine, fresh)) <= 1).sum()), len(fresh)),
         confidence=CONFIDENCE,
         bands=tuple(band for j, name in enumerate(frame.inputs) for band in _bands(name, u[:, j], error[:, j])),
     )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rmpcgen.emit.layers import core_layers
+from rmpcgen.emit.layers import mlp_layers
 from rmpcgen.network.pytorch import activation_patterns
 from rmpcgen.records import Array
 from rmpcgen.store.record import Code
@@ -13,7 +13,7 @@ from rmpcgen.store.record import Code
 
 @dataclass(frozen=True)
 class Complexity:
-    """Where the network gives a gain, the move is not piecewise affine, and the regions are those of its ReLU core."""
+    """Where the network gives a gain, the move is not piecewise affine, and the regions are those of its ReLU MLP."""
 
     hidden: list[int]
     parameters: int
@@ -46,7 +46,7 @@ def measure_complexity(code: Code, z: Array) -> Complexity:
         hidden=network.hidden,
         parameters=network.parameters,
         macs=network.macs,
-        bytes=sum(table.values.nbytes for table in core_layers(network, code.integer, code.kernel)[1]),
+        bytes=sum(table.values.nbytes for table in mlp_layers(network, code.integer, code.kernel)[1]),
         word=f"int{code.integer.front.word}" if code.integer else "float32",
         gives_gain=bool(network.polar),
         region_bound=region_bound(network.polar.width if network.polar else code.problem.n, network.hidden),

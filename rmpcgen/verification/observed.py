@@ -143,7 +143,7 @@ class Observed:
         io, nz, (z, dz) = self.io, self.frame.nz, r.point()
         push, slack = r.c.product(self.observer.tube.gain, z[0, :nz], dz[0, :nz])
         u, slack = self.physical(r, (push, slack), slice(nz, None))
-        rest, more = r.c.product(io.shift[nz:], r.v, r.dv)
+        rest, more = r.c.product(io.rest_map[nz:], r.v, r.dv)
         return u + rest, slack + more
 
     def _apply(self, r: Reference, u: Rough, is_allowed: bool) -> bool:

@@ -86,7 +86,7 @@ def provoking_calls(machine: Machine, count: int, rng: np.random.Generator) -> A
     if tracking := frame.tracking:
         span = tracking.r_max - tracking.r_min
         r = tracking.r_min + span * rng.uniform(-0.2, 1.2, (count, frame.nr)).clip(0, 1)
-        rest = (r - tracking.r0) @ frame.on_z_and_u(tracking.shift).T
+        rest = (r - tracking.r0) @ frame.on_z_and_u(tracking.rest_map).T
         call(0.9, Op.SET_REFERENCE, r)
     if measured := frame.measured:
         readings, span = measured.readings, measured.readings.span

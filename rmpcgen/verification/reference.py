@@ -113,10 +113,10 @@ class Reference:
         return found, slack + errors @ np.append(np.abs(v[0]), 1)
 
     def _centred(self, values: Array, errors: Array | float, rows: slice) -> Rough:
-        io, shift, (moved, more) = self.io, self.io.shift[rows], self.moved(rows, (self.v, self.dv))
-        size = np.abs(io.origin[rows]) + np.abs(shift) @ np.abs(self.v)
-        slack = errors + more + self.c.relative * size + np.abs(shift) @ self.dv
-        return (values - io.origin[rows] - shift @ self.v - moved) / io.scale[rows], slack / io.scale[
+        io, rest_map, (moved, more) = self.io, self.io.rest_map[rows], self.moved(rows, (self.v, self.dv))
+        size = np.abs(io.origin[rows]) + np.abs(rest_map) @ np.abs(self.v)
+        slack = errors + more + self.c.relative * size + np.abs(rest_map) @ self.dv
+        return (values - io.origin[rows] - rest_map @ self.v - moved) / io.scale[rows], slack / io.scale[
             rows
         ] + self.c.unit
 
@@ -266,7 +266,7 @@ class Reference:
         """From the operating input, under the estimated load."""
         load, rows = self.state.get("load", np.zeros(0)), slice(self.c.n, None)
         errors = np.append(v[1], self.errors.get("load", 0 * load))
-        aimed, slack = self.c.product(self.io.aim.shift[rows, : len(errors)], np.append(v[0], load), errors)
+        aimed, slack = self.c.product(self.io.aim.rest_map[rows, : len(errors)], np.append(v[0], load), errors)
         moved, more = self.moved(rows, v)
         return aimed + moved, slack + more
 
@@ -277,14 +277,14 @@ class Reference:
 
     def actuated(self, move: Array, error: Array | float) -> Rough:
         io, n, (moved, more) = self.io, self.c.n, self.moved(slice(self.c.n, None), (self.v, self.dv))
-        parts = io.origin[n:], io.shift[n:] @ self.v + moved, move * io.scale[n:]
+        parts = io.origin[n:], io.rest_map[n:] @ self.v + moved, move * io.scale[n:]
         size = (
             np.abs(parts[0])
-            + np.abs(io.shift[n:]) @ np.abs(self.v)
+            + np.abs(io.rest_map[n:]) @ np.abs(self.v)
             + np.abs(parts[2])
             + np.abs(self.state["previous"]) * len(io.du_low)
         )
-        slack = error * io.scale[n:] + np.abs(io.shift[n:]) @ self.dv + self.c.relative * size + self.c.unit
+        slack = error * io.scale[n:] + np.abs(io.rest_map[n:]) @ self.dv + self.c.relative * size + self.c.unit
         return self._confined((io.clip(np.sum(parts, axis=0), self.state["previous"]), slack + more))[0]
 
     def held(self) -> Rough:
@@ -292,7 +292,7 @@ class Reference:
         if not self.c.has_loads:
             return self.actuated(np.zeros(len(self.io.u_low)), 0)
         n, (aimed, slack) = self.c.n, self._aimed_input((self.v, self.dv))
-        rest = self.io.shift[n:] @ self.v + self.moved(slice(n, None), (self.v, self.dv))[0]
+        rest = self.io.rest_map[n:] @ self.v + self.moved(slice(n, None), (self.v, self.dv))[0]
         return self.actuated((aimed - rest) / self.io.scale[n:], slack / self.io.scale[n:])
 
     def _fall_back(self, k: int) -> Rough:

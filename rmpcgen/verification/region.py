@@ -49,7 +49,7 @@ def share_in_final_set(problem: Problem, guard: Guard) -> float:
     distance = (certified_states(problem, guard.table, 1000, rng) * frame.scale[: problem.n])[:, : frame.nx]
     if tracking := frame.tracking:
         start, end = rng.uniform(tracking.r_min, tracking.r_max, (2, len(distance), frame.nr))
-        distance = distance + (start - end) @ tracking.shift[: frame.nx].T
+        distance = distance + (start - end) @ tracking.rest_map[: frame.nx].T
     return float((np.abs(distance) <= final_set(problem, guard)).all(1).mean())
 
 
@@ -62,7 +62,7 @@ def _axis_end(machine: Machine, direction: Array) -> float:
     frame = machine.code.problem.frame
     travel = 0.0
     if tracking := frame.tracking:
-        travel = np.abs(direction / frame.scale[: frame.nz] @ tracking.shift[: frame.nz]) @ (
+        travel = np.abs(direction / frame.scale[: frame.nz] @ tracking.rest_map[: frame.nz]) @ (
             tracking.r_max - tracking.r_min
         )
     lengths = np.concatenate([[0], np.geomspace(1e-7, 2 * (EXTENT + travel), _SCAN)])

@@ -66,7 +66,7 @@ def middle_rest(problem: Problem, setpoint: Array | None) -> Array:
     frame, tracking = problem.frame, problem.frame.tracking
     if setpoint is None or not tracking:
         return np.zeros(problem.n + problem.m)
-    return frame.on_z_and_u(tracking.shift @ (setpoint - tracking.r0) / frame.scale)
+    return frame.on_z_and_u(tracking.rest_map @ (setpoint - tracking.r0) / frame.scale)
 
 
 def rests(scenario: Scenario, loop: Loop, legs: Sequence[Leg]) -> Array | float:

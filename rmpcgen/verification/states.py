@@ -50,7 +50,7 @@ def probes(code: Code, count: int, rng: np.random.Generator) -> dict[str, Array]
     if tracking := frame.tracking:
         for each in given.values():
             v = rng.uniform(tracking.r_min, tracking.r_max, (len(each[1::2]), frame.nr)) - tracking.r0
-            each[1::2, : frame.nz + frame.nr] += np.hstack([v @ tracking.shift[: frame.nz].T, v])
+            each[1::2, : frame.nz + frame.nr] += np.hstack([v @ tracking.rest_map[: frame.nz].T, v])
             if frame.loads and not code.foreign:
                 shares = rng.uniform(-1.1, 1.1, (len(each[::3]), frame.nx)) ** 5
                 each[::3, frame.nz :][:, frame.load_entries] = shares * frame.loads.most

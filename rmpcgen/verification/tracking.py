@@ -38,7 +38,7 @@ def led_states(machine: Machine, most: int, rng: np.random.Generator) -> Array:
     calls = np.concatenate(policy.log)
     calls = calls[calls["code"] == Op.STEP]
     measured = np.hstack([calls["x"][:, : frame.nx], calls["state"]["previous"]])[:, : frame.nz]
-    z = frame.scaled_z(measured - machine.run(calls)["state"]["v"] @ tracking.shift[: frame.nz].T)
+    z = frame.scaled_z(measured - machine.run(calls)["state"]["v"] @ tracking.rest_map[: frame.nz].T)
     z = rng.permutation(z[((z < problem.region_min) | (z > problem.region_max)).any(1)])[:most]
     return np.asarray(z + uniform(problem, len(z), rng) * rng.uniform(0, 0.7, (len(z), 1)))
 

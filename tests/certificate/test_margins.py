@@ -31,7 +31,7 @@ def only(term, seed):
         "disturbance": {"D": np.full((2, 2, 1), 0.05) * [[1], [-2]], "w_min": -np.ones(1), "w_max": np.ones(1)},
         "sensor": {"sensor": np.array([0.03, 0.05])},
         "remainder": {"remainder": np.diag([0.05, 0, 0])[:2]},
-        "noise": {"noise": np.array([0.05, 0])},
+        "remainder_floor": {"remainder_floor": np.array([0.05, 0])},
     }
     return replace(problem, **values[term])
 
@@ -60,7 +60,7 @@ def corners(half_widths):
 def next_states(problem, z, u):
     """At every vertex, and every corner of the disturbance and of the remainder."""
     y, signs = np.hstack([z, u]), corners(np.ones(2))[:, None]
-    unmodelled = signs * (np.abs(y) @ problem.remainder.T + problem.noise)
+    unmodelled = signs * (np.abs(y) @ problem.remainder.T + problem.remainder_floor)
     loads = [[D @ w for w in corners(np.ones(D.shape[1]))] for D in problem.D]
     return np.concatenate(
         [y @ AB.T + load + unmodelled for AB, each in zip(problem.AB, loads, strict=True) for load in each]
@@ -68,7 +68,7 @@ def next_states(problem, z, u):
 
 
 CASES = pytest.mark.parametrize(("kind", "seed"), list(itertools.product(["ellipsoid", "polytope"], range(3))))
-TERMS = pytest.mark.parametrize("term", ["disturbance", "sensor", "remainder", "noise"])
+TERMS = pytest.mark.parametrize("term", ["disturbance", "sensor", "remainder", "remainder_floor"])
 
 
 @CASES

@@ -22,7 +22,7 @@ from rmpcgen.verification.states import certified_states, on_edge
 
 
 def spoiled(network, how):
-    rng, last = np.random.default_rng(0), network.core[-1]
+    rng, last = np.random.default_rng(0), network.mlp[-1]
     change = {"random": lambda a: 3 * rng.normal(size=a.shape), "negative": np.negative, "nan": lambda a: a * np.nan}
     new = replace(last, weight=change[how](last.weight).astype("f4"), bias=change[how](last.bias).astype("f4"))
     return replace(network, operations=tuple(new if each is last else each for each in network.operations))

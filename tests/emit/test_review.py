@@ -37,7 +37,7 @@ def deviations(arithmetic):
 def test_the_guard_meets_misra_but_for_the_manuals_deviations(built, tmp_path, name, arithmetic):
     needs("cppcheck")
     controller = load(built(name)).controller
-    alone = replace(controller, network=Network(linear=resting_law(controller.problem)), yardstick=None)
+    alone = replace(controller, network=Network(linear=resting_law(controller.problem)), quantisation=None)
     for file, content in emitted(alone, "cortex-m0", arithmetic).items():
         (tmp_path / file).write_bytes(content)
     options = "--addon=misra", "--enable=style", "--std=c99", "--quiet", "-D__GNUC__=12", "--template={id} {line}"

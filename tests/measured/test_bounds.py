@@ -55,7 +55,7 @@ class Case:
     def fitted_rest(self, p, v):
         tracking = self.frame.tracking
         moved = self.measured.fitted.moved(self.scaled(p), v / setpoint_scale(tracking))
-        return self.frame.origin + v @ tracking.shift.T + moved * self.frame.scale
+        return self.frame.origin + v @ tracking.rest_map.T + moved * self.frame.scale
 
     def exact_rest(self, p, v):
         k, a, (x1, x2) = self.k, p[:, 0], (self.frame.tracking.r0 + v).T

@@ -8,7 +8,7 @@ from rmpcgen.dataset import uniform
 from rmpcgen.network import Gain
 from rmpcgen.network.integer import whole
 from rmpcgen.network.pytorch import Law, evaluate, run
-from rmpcgen.network.quantise import Yardstick, quantise
+from rmpcgen.network.quantise import QuantisationTarget, quantise
 from rmpcgen.problem.interface import Arithmetic, make_interface
 from rmpcgen.store.loading import load
 
@@ -17,7 +17,7 @@ from rmpcgen.store.loading import load
 def case(built, request):
     controller = load(built(request.param)).controller
     if (network := controller.network).window:  # its linear law leaves the layers next to nothing to add
-        last = replace(network.core[-1], weight=np.random.default_rng(0).normal(0, 0.2, (8, 1)).astype("f4"))
+        last = replace(network.mlp[-1], weight=np.random.default_rng(0).normal(0, 0.2, (8, 1)).astype("f4"))
         controller = replace(
             controller, network=replace(network, operations=(*network.operations[:-2], last, Gain(1, 1)))
         )
@@ -43,9 +43,9 @@ def test_the_move_at_the_operating_point_is_exact(case):
 @pytest.mark.parametrize(("allowed", "word"), [(3e-2, 16), (3e-5, 32)])
 def test_the_word_is_as_narrow_as_the_accuracy_allows(case, allowed, word):
     (controller, z), number = case, Arithmetic(22)
-    z = controller.yardstick.z if controller.network.window else z
+    z = controller.quantisation.z if controller.network.window else z
     exact = run(controller.network.operations, torch.tensor(z))[0].numpy()
-    integer = quantise(controller.network, number, z, Yardstick(z, exact, np.array([allowed]), 1.0))
+    integer = quantise(controller.network, number, z, QuantisationTarget(z, exact, np.array([allowed]), 1.0))
     error = integer(whole(z, 22)) * number.unit - exact
     assert integer.front.word == word
     assert np.abs(error).max() <= allowed

@@ -25,5 +25,7 @@ def test_a_limits_rows_hold_its_value_at_all_times_in_a_sample_and_little_more(d
     given = np.column_stack([(y * problem.frame.on_z_and_u(problem.frame.scale))[:, :3], np.ones(len(y))])
     plants = [np.array([[0, 1, 0, 0], [-k, -0.1, 25, 2], [0] * 4, [0] * 4]) for k in np.linspace(24, 26, 9)]
     true = np.max([given @ expm(each * t)[0] for each in plants for t in np.linspace(0, 0.25, 101)], axis=0)
-    bound = (y @ between.AB.T + np.abs(between.D).sum(1) + np.abs(y) @ between.remainder.T + between.noise).max(1)
+    bound = (
+        y @ between.AB.T + np.abs(between.D).sum(1) + np.abs(y) @ between.remainder.T + between.remainder_floor
+    ).max(1)
     assert 0 <= (bound - true).min() <= (bound - true).max() < 0.05

@@ -53,10 +53,10 @@ def test_a_designed_guard_passes(proof):
     assert violations(*proof) == []
 
 
-@pytest.mark.parametrize("term", ["D", "sensor", "remainder", "noise"])
+@pytest.mark.parametrize("term", ["D", "sensor", "remainder", "remainder_floor"])
 def test_a_term_that_the_design_forgets_is_found(design, monkeypatch, term):
     (problem, table), restate = design, margins.dynamics_of
-    problem = replace(problem, noise=problem.noise + 1e-4)
+    problem = replace(problem, remainder_floor=problem.remainder_floor + 1e-4)
     monkeypatch.setattr(
         margins, "dynamics_of", lambda each: replace(restate(each), **{term: 0 * getattr(restate(each), term)})
     )

@@ -88,10 +88,10 @@ def test_by_default_a_network_fits_only_within_half_a_sample(built):
 
     def allowance(clock, **network):
         spec = example("starter", budget={"clock": clock}, network=network)
-        return Allowance([replace(trained, source=load_spec(spec), network=Network(), yardstick=None)], delivery)
+        return Allowance([replace(trained, source=load_spec(spec), network=Network(), quantisation=None)], delivery)
 
     least = 2 * allowance(1e9)._footprint(trained).step.worst / trained.problem.frame.dt
-    learned = Learned(trained.network, trained.yardstick)
+    learned = Learned(trained.network, trained.quantisation)
     assert allowance(1.01 * least).fits(learned)
     assert not allowance(0.99 * least).fits(learned)
     assert allowance(0.99 * least, hidden=[8, 8]).fits(learned)

@@ -126,7 +126,7 @@ def test_the_zero_of_the_units_changes_nothing():
     celsius, kelvin = heater(0), heater(273)
     np.testing.assert_allclose(kelvin.region_max, celsius.region_max)
     np.testing.assert_allclose(np.abs(kelvin.D).max(0), np.abs(celsius.D).max(0), rtol=1e-6)
-    assert kelvin.noise.max() < 2 * celsius.noise.max()
+    assert kelvin.remainder_floor.max() < 2 * celsius.remainder_floor.max()
 
 
 @pytest.mark.parametrize(("den", "time"), [(["tau", 1, 0], "continuous"), ([1, "-1 - tau/200", "tau/200"], "discrete")])
@@ -177,7 +177,7 @@ def test_the_region_about_each_setpoint_holds_every_rest(num):
     for plant, r, y, w in itertools.product(corner_plants(spec), (30, 45, 62), (-5, 3), (-0.03, 0.03)):
         hidden, u = np.linalg.solve(plant[:, 1:3], -plant[:, [0, 3]] @ [r - 45 + y, w])
         if 0 <= 0.4 + u <= 1:
-            assert spec.region.x_min[1] < hidden - frame.tracking.shift[1, 0] * (r - 45) < spec.region.x_max[1]
+            assert spec.region.x_min[1] < hidden - frame.tracking.rest_map[1, 0] * (r - 45) < spec.region.x_max[1]
 
 
 @pytest.mark.parametrize(("seconds", "gain"), [(1e-5, 1e6), (1e3, 1e-6)])

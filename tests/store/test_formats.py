@@ -58,7 +58,8 @@ def test_format_1_opens_whole(name):
     ]
     for found, wanted in pairs:
         np.testing.assert_array_equal(found, array(wanted))
-    for key in ("A", "B", "D", "remainder", "noise"):
+    then["problem"]["remainder_floor"] = then["problem"]["noise"]
+    for key in ("A", "B", "D", "remainder", "remainder_floor"):
         np.testing.assert_allclose(getattr(now.problem, key), array(then["problem"][key]), rtol=1e-6, atol=1e-12)
     assert (now.seed, len(now.layouts)) == (then["seed"], 5)
 

@@ -23,7 +23,7 @@ def _least_levels(shapes: list[Shape], points: Array) -> tuple[Array, Array]:
     return best, least
 
 
-class Refusal:
+class GuardPenalty:
     """It asks the guard's own sets, at the operating point's setpoint. Tensors are indexed by step and then by run."""
 
     def __init__(self, loop: Plants, guard: Guard) -> None:
