@@ -1,3 +1,4 @@
+import gc
 import hashlib
 import os
 import pickle
@@ -14,6 +15,8 @@ from rmpcgen.emit.source import c_files
 from rmpcgen.network import Network
 from rmpcgen.pipeline import checks
 from rmpcgen.verification.coverage import cover
+
+gc.set_threshold(100_000)  # as the command line does
 
 SPECS = {
     "paper": example("paper_reactor"),

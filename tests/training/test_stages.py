@@ -3,7 +3,7 @@ import torch
 
 from rmpcgen.training.descent import momentum_descent
 from rmpcgen.training.model import Batch, predict, random_mlp, widths
-from rmpcgen.training.polish import polish
+from rmpcgen.training.polish import level, polish
 from rmpcgen.training.pruning import prune
 from rmpcgen.training.ridge import fit_last_layer, last_layer_inputs
 
@@ -47,3 +47,10 @@ def test_pruning_a_copied_unit_changes_nothing(batch):
 
 def test_polishing_finds_the_kinks(batch):
     assert error(polish(random_mlp([8], batch), batch, torch.ones(1), 8, 1500), batch) < 1e-3
+
+
+def test_levelling_trades_the_mean_error_for_the_worst_and_moves_no_kink(batch):
+    mlp = fit_last_layer(random_mlp([8], batch), batch)[0]
+    levelled = level(mlp, batch, torch.ones(1))
+    assert error(levelled, batch) < 0.8 * error(mlp, batch)
+    torch.testing.assert_close(levelled[0], mlp[0] / mlp[0].norm(dim=0))
