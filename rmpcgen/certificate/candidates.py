@@ -18,6 +18,10 @@ _INSIDE = 1 - 1e-3  # of each limit; the rest is for rounding
 _SENSOR_SHARES = 1.5, 4.0, 0.7, 10.0  # times the share that sensor error would take of a round ellipsoid
 _MOST_SENSOR_SHARE = 0.15
 _THINNEST = 1e-4  # the least eigenvalue of Q, where the teacher's ellipsoids are round and the state has length one
+_LEAST_PUSH = 1e-6  # of H: a disturbance with less is left out of the LMIs. The checker still counts it
+_OF_EXTENT = 0.9  # the share of EXTENT that an ellipsoid may reach. The rest is for errors
+_WIDEST_REACH, _REACH = 30, 300  # times its own length. More allows longer ellipsoids, in a worse scaled program
+_TOLERANCE = 1e-7  # of the solver. A looser one is quicker, and more of its ellipsoids fail the check
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,7 @@ def _program(coordinates: Coordinates, request: Request, rho: float, share: floa
     problem, lmis, n = coordinates.problem, Lmis(coordinates), coordinates.problem.n
     H, seen = coordinates.T @ request.H, coordinates.T @ np.diag(problem.sensor)[:, problem.sensor > 0]
     pushes = np.unique(coordinates.T @ steady_pushes(problem), axis=0) / (share * (1 - rho))
-    pushes = pushes[:, :, np.abs(pushes).max((0, 1), initial=0) > 1e-6 * np.abs(H).max()]
+    pushes = pushes[:, :, np.abs(pushes).max((0, 1), initial=0) > _LEAST_PUSH * np.abs(H).max()]
     noise = np.linalg.norm(seen, axis=0).sum()
     least = max(np.linalg.norm(pushes, axis=1).sum(1).max(), noise / _MOST_SENSOR_SHARE)
     length = np.maximum(np.linalg.norm(H, axis=(1, 2)), least)[:, None, None]
@@ -70,7 +74,7 @@ def _program(coordinates: Coordinates, request: Request, rho: float, share: floa
     ]
     # Every scaled entry stays under EXTENT, and a widest ellipsoid stays near what it is asked to hold.
     norms = np.linalg.norm(coordinates.back, axis=1)
-    extents = np.minimum(0.9 * EXTENT / norms / length, 30 if request.widest else 300) ** 2
+    extents = np.minimum(_OF_EXTENT * EXTENT / norms / length, _WIDEST_REACH if request.widest else _REACH) ** 2
     entries = variable("X", problem.m)
     blocks += [*lmis.limits(bounds), lmi([lmis.Q], [lmis.Y, entries])]
     squares = [row[None, :n] @ lmis.Q @ row[:n, None] for row in (coordinates.back / norms[:, None])[:n]]
@@ -102,7 +106,7 @@ def solve_candidates(
     |L z| is the root of the gain's bound on the cost, so ellipsoids can be compared by it.
     """
     program, length = _program(coordinates, request, rho, share)
-    y = solve_batched(program, tolerance=1e-7).y
+    y = solve_batched(program, tolerance=_TOLERANCE).y
     found = []
     for Q, Y, scale, beta in zip(program.value("Q", y), program.value("Y", y), length, request.beta, strict=True):
         try:

@@ -14,6 +14,8 @@ from rmpcgen.certificate.margins import Margins
 from rmpcgen.certificate.record import InvariantSet
 from rmpcgen.problem.interface import EPS
 
+_SMALL_CORE = 300  # times the smallest terminal set: cores under this rank alike, and the set's own size decides
+
 
 @dataclass(frozen=True)
 class Chain:
@@ -36,7 +38,7 @@ def core_size(each: InvariantSet) -> float:
 def preference(each: InvariantSet) -> tuple[bool, float, float]:
     """Smaller cores first, in steps of a factor of two. Among equals the smaller set, whose gain is the stronger."""
     size = float(np.log(each.shape.extent[: each.shape.n]).mean())
-    return each.soft, np.ceil(np.log2(max(core_size(each) / (300 * SMALLEST_TERMINAL), 1))), size
+    return each.soft, np.ceil(np.log2(max(core_size(each) / (_SMALL_CORE * SMALLEST_TERMINAL), 1))), size
 
 
 def make_chain(margins: Margins, fitted: Sequence[InvariantSet]) -> Chain:

@@ -12,6 +12,8 @@ _UNCOVERED, _SOFT = 60.0, 15.0
 _WORTHWHILE = 0.01  # the least gain for which an ellipsoid is added
 _FINAL_SET = 0.3, 0.1  # for each factor of e in the extent of the final set: in floats, and in fixed point
 _NEGLIGIBLE = 1e-3, 1e-2  # such an extent, in scaled units
+_CEILING_STEP = 0.08  # by which each ceiling lowers the final set's price. Less tries more tables, and takes longer
+_HOPELESS = 0.5  # a table that costs so much more than the best ends the search. More looks further
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ def choose(pool: Pool, z: Array, weights: Array, most: int, thresholds: int) -> 
     while len(found) < thresholds and (hard := int((~soft[allowed]).sum())):
         chosen = allowed[_locate(losses[:, allowed], weights.astype(np.float32), hard, most)]
         found.append((float(weights @ losses[:, chosen].min(1) + prices[chosen].max()), chosen))
-        if found[-1][0] > min(each[0] for each in found) + 0.5:
+        if found[-1][0] > min(each[0] for each in found) + _HOPELESS:
             break
-        allowed = np.flatnonzero(prices < prices[chosen].max() - 0.08)
+        allowed = np.flatnonzero(prices < prices[chosen].max() - _CEILING_STEP)
     return [pool.sets[k] for k in min(found, key=lambda each: each[0])[1]]

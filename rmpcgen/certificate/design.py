@@ -39,6 +39,15 @@ _AT_REST = 4  # a multiply-add in every step costs as much as so many constants
 _SET_PRICE = 0.001  # of what is certified: the most that is given up for fewer ellipsoids
 _OFFSET_PRICE = 1.0  # for a final set that keeps the state from some rest with no offset
 _FINAL_SET_PRICE = 0.02  # of what is certified, for a final set smaller by a factor of e or by a tenth of the region
+_TENTHS = 10  # tenths in a region, for that price. More weighs against wide final sets above all
+_SMALL_FINAL_SET = 100  # times the smallest terminal set: nothing is given up to make a final set smaller than this
+_UNSTEADY = 0.03  # a wider scaled final set calls for a steadier gain. Less spends that search on more plants
+_LEAST_COVERED = 1e-3  # added to the covered share, so that the prices decide between tables that cover nearly nothing
+_WORK_FALL, _FIRST_PARTS = 8, 8  # divide the work: for each further polytope, and for the first gains. More is quicker
+_FIRST_TRIES = 8  # ellipsoids that are tried as a first certificate, before the slower kinds of search
+# An ellipsoid stands out if, of so many points at this level, more than this share lie outside its rivals. A larger
+# share drops more ellipsoids, and their cheap tests with them.
+_EDGE_POINTS, _EDGE_LEVEL, _STANDING_OUT = 200, 0.99, 0.05
 
 
 @dataclass(frozen=True)
@@ -72,7 +81,7 @@ class _Selection:
     def _final_size(self, chain: Chain) -> float:
         """The scaled size of the final set. It is infinite where there is no certificate."""
         sizes = [weighed_size(self.problem, each.shape.extent) for each in chain.sets[: chain.terminal]]
-        return float(max(max(sizes, default=np.inf), 100 * SMALLEST_TERMINAL))
+        return float(max(max(sizes, default=np.inf), _SMALL_FINAL_SET * SMALLEST_TERMINAL))
 
     def _leaves_offset(self, chain: Chain) -> bool:
         return all(offset_free_growth(self.margins, each.shape) > 1 for each in chain.sets[: chain.terminal])
@@ -91,19 +100,19 @@ class _Selection:
         left = 1 - self.covered(rivals).mean()
         chain = make_chain(self.margins, sets)
         steadier = not soft and is_disturbed(self.problem)
-        steadier &= self._final_size(chain) > 0.03 or self._leaves_offset(chain)
+        steadier &= self._final_size(chain) > _UNSTEADY or self._leaves_offset(chain)
         if left < 2 * _WORTHWHILE and not steadier:
             return []
         widest = sorted(rivals, key=lambda each: -self.covered([each]).mean())[:4]
         gains = [*(each.F for each in widest), *lqr_gains(self.problem)]
-        search = self.search(gains, soft, _WORK[0] + _WORK[1] * left**2 / 8)
+        search = self.search(gains, soft, _WORK[0] + _WORK[1] * left**2 / _FIRST_PARTS)
         steadiest = search.steadiest(_WORK[0]) if steadier else None
         if steadiest:
             added = self.nests(steadiest)
             rivals = self._ending_first([*rivals, *added, steadiest])
         for turn in range(_MOST_POLYTOPES):
             covered = self.covered(rivals + added)
-            search.improve(covered, _WORK[1] / 8**turn)
+            search.improve(covered, _WORK[1] / _WORK_FALL**turn)
             if not (found := search.worthiest(covered, _WORTHWHILE, steadiest, Work(4 * _WORK[0]))):
                 break
             added += found
@@ -128,14 +137,14 @@ class _Selection:
         # At rest, each step tests a terminal set at every vertex, and for the sample.
         at_rest = (len(self.problem.A) + 3) * sum(each.words for each in terminal)
         words = sum(each.shape.words for each in sets) + _AT_REST * at_rest
-        prices = _FINAL_SET_PRICE * (np.log(size) + 10 * size) + WORD_PRICE * words + _OFFSET_PRICE * leaves_offset
-        return float(prices - np.log(np.mean(tiers) + 1e-3))
+        prices = _FINAL_SET_PRICE * (np.log(size) + _TENTHS * size) + WORD_PRICE * words + _OFFSET_PRICE * leaves_offset
+        return float(prices - np.log(np.mean(tiers) + _LEAST_COVERED))
 
     def _stands_out(self, each: InvariantSet, rivals: list[InvariantSet]) -> bool:
         """Whether some of an ellipsoid's edge lies outside the rivals, so that the guard would ever choose it."""
-        directions = np.random.default_rng(0).normal(size=(200, self.margins.d))
-        edge = each.shape.farthest(directions) * 0.99
-        return not rivals or bool((Table(tuple(rivals)).levels(edge) > 1).all(1).mean() > 0.05)
+        directions = np.random.default_rng(0).normal(size=(_EDGE_POINTS, self.margins.d))
+        edge = each.shape.farthest(directions) * _EDGE_LEVEL
+        return not rivals or bool((Table(tuple(rivals)).levels(edge) > 1).all(1).mean() > _STANDING_OUT)
 
     def _ending_closer(self, sets: list[InvariantSet]) -> list[InvariantSet]:
         """Leave out the owner of the widest terminal set, again and again, and keep the best table on the way."""
@@ -212,7 +221,7 @@ def find_start(teacher: Teacher, z: Array) -> Start | None:
     problem, selection = teacher.problem, _Selection(teacher.problem, 0)
     if ellipsoids := first_ellipsoids(teacher.coordinates, selection.margins, z):
         pool = ellipsoids.pool
-        for k in np.argsort(pool.cores[:, 0] / pool.radii)[:8]:
+        for k in np.argsort(pool.cores[:, 0] / pool.radii)[:_FIRST_TRIES]:
             if np.isfinite(selection.final_size(sets := selection.sound(normalised([pool.sets[k]])))):
                 return Start(ellipsoids, sets)
     if suits_polytopes(selection.margins, needed=True):

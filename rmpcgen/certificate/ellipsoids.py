@@ -23,6 +23,21 @@ _STALLED = 1e-3  # of the states
 _SHARES = 0.5, 0.9
 FIXED_ERROR = 2e-6  # about what fixed point adds to each entry of a sample
 _LARGEST_RADIUS = 30.0  # the radii share one factor, which brings the largest to this
+# The ladder of contractions in a sample. A fast one gives a small core, and a slow one a large set. The fastest is so
+# many times LQR's. The slowest is so many times less, within this range, and always this many times less.
+_FASTER, _FASTEST, _SLOWER, _SLOWEST, _LEAST_SLOWER = 1000, 0.5, 300, (4e-5, 3e-4), 10
+_DISTURBED_RUNGS, _RUNGS = 9, 5  # of that ladder. Each one adds candidates, and a batch of programs to every request
+_FIXED_CORE = 10  # times a sample's error in fixed point: a guess at what that adds to a core. More favours fixed point
+_NEIGHBOURS = [1, 1, 0.5, 0.25, 0.1, 0.1, 0.03, 0.01]  # shares of the states to aim at. Less gives thinner ellipsoids
+_PAST_STATE, _PAST_BETA = 1.01, 1.1  # times a state, to hold it well inside, and its beta, to leave room for margins
+_LARGEST_PROBE, _LEAST_PROBE = 2, 0.01  # times the spread of the feasible states: the range of the first ellipsoids
+# Feasible states to cover, and copies that are drawn in toward rest by up to so many factors of e. More states judge a
+# table more surely, and take longer. More copies favour a low cost near rest over a wide cover.
+_STATES, _INNER_STATES, _INWARD = 6000, 1500, 4
+_PAST_LIMITS = 0.1  # the weight of a state past a hard limit. More spends ellipsoids on such states
+_LARGE_PROGRAM, _BRIEF_ROUNDS = 20_000, 2  # programs with so many entries are slow, and get only so many rounds
+_FEW_STATES, _MOST_FOR_FEW, _MOST_ELLIPSOIDS = 4, 16, 32  # a larger table covers more, and takes more cycles to test
+_CEILINGS = 40  # on the final set, that the last choice may try. More can end in a smaller one, and take longer
 
 
 @dataclass(frozen=True)
@@ -41,9 +56,9 @@ def is_disturbed(problem: Problem) -> bool:
 def _rates(problem: Problem) -> list[float]:
     """A ladder of rates below the nominal LQR's. A disturbance may call for faster ones too."""
     natural, disturbed = 1 - nominal_rate(problem), is_disturbed(problem)
-    fastest = min(0.5, 1000 * natural) if disturbed else natural / 2
-    slowest = min(np.clip(natural / 300, 4e-5, 3e-4), natural / 10)
-    return list(1 - np.geomspace(max(fastest, 2 * slowest), slowest, 9 if disturbed else 5))
+    fastest = min(_FASTEST, _FASTER * natural) if disturbed else natural / 2
+    slowest = min(np.clip(natural / _SLOWER, *_SLOWEST), natural / _LEAST_SLOWER)
+    return list(1 - np.geomspace(max(fastest, 2 * slowest), slowest, _DISTURBED_RUNGS if disturbed else _RUNGS))
 
 
 def _rescaled(each: InvariantSet, factor: float) -> InvariantSet:
@@ -70,7 +85,7 @@ def _sound_candidates(coordinates: Coordinates, margins: Margins, requests: list
                 core = found.core.bound[0] + 2 * (wider.bound[0] - each.shape.bound[0])
                 if core < found.shape.bound[0]:
                     sets.append(_rescaled(found, 1 / factor))
-                    cores.append(np.array([core, core + 10 * FIXED_ERROR * np.abs(wider.rows).sum()]) / factor)
+                    cores.append(np.array([core, core + _FIXED_CORE * FIXED_ERROR * np.abs(wider.rows).sum()]) / factor)
     return Pool([], np.zeros((0, 2))) + Pool(sets, np.reshape(cores, (-1, 2)))
 
 
@@ -79,7 +94,7 @@ def _requests(coordinates: Coordinates, z: Array, beta: Array, rng: np.random.Ge
     w = z @ coordinates.T.T
     d = w / np.linalg.norm(w, axis=1, keepdims=True)
     picked = rng.choice(len(z), _BATCH, replace=len(z) < _BATCH)
-    shares = np.resize([1, 1, 0.5, 0.25, 0.1, 0.1, 0.03, 0.01], _BATCH)
+    shares = np.resize(_NEIGHBOURS, _BATCH)
     moments, widenings = [], []
     for i, share in zip(picked, shares, strict=True):
         near = np.argsort(-np.abs(d @ d[i]))[: max(1, int(share * len(z)))]
@@ -87,9 +102,10 @@ def _requests(coordinates: Coordinates, z: Array, beta: Array, rng: np.random.Ge
         moments.append(np.pad(rows.T, ((0, 0), (0, z.shape[1] - len(rows)))))
         widenings.append(beta[near].max())
     shapes = np.array(moments)
-    through = Request(1.01 * z[picked, :, None], np.where(beta[picked] > 1, 1.1 * beta[picked], 1))
+    through = Request(_PAST_STATE * z[picked, :, None], np.where(beta[picked] > 1, _PAST_BETA * beta[picked], 1))
     round_ = Request(
-        shapes * rng.uniform(1, 2, (_BATCH, 1, 1)), np.where(np.array(widenings) > 1, 1.1 * np.array(widenings), 1)
+        shapes * rng.uniform(1, 2, (_BATCH, 1, 1)),
+        np.where(np.array(widenings) > 1, _PAST_BETA * np.array(widenings), 1),
     )
     return [through, round_, replace(round_, widest=True, beta=np.where(np.arange(_BATCH) == 0, 1, round_.beta))]
 
@@ -97,7 +113,7 @@ def _requests(coordinates: Coordinates, z: Array, beta: Array, rng: np.random.Ge
 def _probe(coordinates: Coordinates, z: Array) -> list[Request]:
     """Hard ellipsoids at a ladder of sizes. Where these fail, no others are tried."""
     rows = factor(z.T @ z / len(z))
-    H = rows.T * np.geomspace(2, 0.01, _BATCH)[:, None, None]
+    H = rows.T * np.geomspace(_LARGEST_PROBE, _LEAST_PROBE, _BATCH)[:, None, None]
     return [Request(H, np.ones(_BATCH)), Request(H, np.ones(_BATCH), widest=True)]
 
 
@@ -134,14 +150,14 @@ def design_ellipsoids(
 ) -> list[InvariantSet]:
     """The search `is_brief` where polytopes will do most of the covering."""
     coordinates, problem, rng = start.coordinates, start.coordinates.problem, np.random.default_rng([seed, 2])
-    labels, pool = feasible[rng.permutation(np.flatnonzero(feasible.z.any(1)))[:6000]], start.pool
+    labels, pool = feasible[rng.permutation(np.flatnonzero(feasible.z.any(1)))[:_STATES]], start.pool
 
     # States on the way in matter for the cost. Those past a hard limit need not be covered.
-    inner = labels.z[:1500] * np.exp(rng.uniform(-4, 0, (min(1500, len(labels)), 1)))
+    inner = labels.z[:_INNER_STATES] * np.exp(rng.uniform(-_INWARD, 0, (min(_INNER_STATES, len(labels)), 1)))
     z, beta = np.vstack([labels.z, inner]), np.concatenate([labels.beta, np.ones(len(inner))])
-    weights = np.where(problem.within_limits(z), 1, 0.1) / len(z)
-    rounds = _ROUNDS if entries(problem) < 20_000 and not is_brief else 2
-    most = 16 if problem.n <= 4 else 32
+    weights = np.where(problem.within_limits(z), 1, _PAST_LIMITS) / len(z)
+    rounds = _ROUNDS if entries(problem) < _LARGE_PROGRAM and not is_brief else _BRIEF_ROUNDS
+    most = _MOST_FOR_FEW if problem.n <= _FEW_STATES else _MOST_ELLIPSOIDS
     left: list[float] = []  # before each round, the weight of the states that no ellipsoid holds
     for turn in range(rounds):
         progress("Choosing the guard's table", turn, rounds)
@@ -155,6 +171,6 @@ def design_ellipsoids(
         wanted = missed if turn > 1 and missed.any() else np.ones(len(z), bool)
         requests = _requests(coordinates, z[wanted], beta[wanted], rng)
         pool += _sound_candidates(coordinates, margins, requests, max(start.share, _SHARES[turn % 3 == 2]))
-    chosen = choose(pool, z, weights, most, thresholds=40)
+    chosen = choose(pool, z, weights, most, thresholds=_CEILINGS)
     progress("Choosing the guard's table", rounds, rounds)
     return normalised(chosen)

@@ -19,6 +19,10 @@ _WIDE_TERMINAL = 0.3  # of the region: past this, a smaller final set matters mo
 _SNUG_GROWTHS, _SNUG = (1.03, 1.1, 1.2), 0.85  # the same for a snug one, and its most over the usual one
 _CHORDS = 6
 _CORE_GROWTHS = 1, 2, 4, 16, 64  # for a polytope's core, where this arithmetic's errors exceed those it was made for
+# No more chords are taken once one keeps this share of the radius, or if the first keeps less than that one.
+_CONVERGED, _TINY_CORE = 0.995, 0.01
+_SLACK = 1e-6  # of a bound: left unused, so that the checker's own rounding does not fail a condition that is just met
+_TINY_RADIUS = 1e-6  # of an ellipsoid's: where the chord starts by which it is shrunk into the limits
 
 
 def contracts(margins: Margins, shape: Shape, F: Array) -> bool:
@@ -38,9 +42,9 @@ def _inside_limits(margins: Margins, shape: Ellipsoid, F: Array, soft: bool) -> 
     excess = margins.limit_excess(shape, F, soft)
     if (excess <= 0).all():
         return shape
-    least = margins.limit_excess(shape.within(1e-6 * shape.bound), F, soft)[excess > 0]
+    least = margins.limit_excess(shape.within(_TINY_RADIUS * shape.bound), F, soft)[excess > 0]
     share = (least / (least - excess[excess > 0])).min() if (least < 0).all() else 0
-    return shape.within(shape.bound * share * (1 - 1e-6))
+    return shape.within(shape.bound * share * (1 - _SLACK))
 
 
 def _core(margins: Margins, given: InvariantSet, shape: Shape) -> Shape | None:
@@ -53,7 +57,7 @@ def _core(margins: Margins, given: InvariantSet, shape: Shape) -> Shape | None:
     for turn in range(_CHORDS):
         share = pushed / (pushed + _STRICT * core.bound - margins.image(core, given.F))
         core = core.within(core.bound * np.minimum(1, SPARE * share + 1e-12))
-        if share > 0.995 or (share < 0.01 and not turn):
+        if share > _CONVERGED or (share < _TINY_CORE and not turn):
             break
     return core
 
@@ -96,7 +100,7 @@ def most_slopes(margins: Margins, shape: Shape) -> Array:
 def entry_slack(margins: Margins, core: Shape, shape: Shape) -> Array:
     """Where this is positive, every sample of a state in the core is under the set's `enter`."""
     return np.asarray(
-        (1 - 1e-6) * shape.bound - 2 * SPARE * margins.epsilon(shape) - 2 * margins.unit - measures_over(shape, core)
+        (1 - _SLACK) * shape.bound - 2 * SPARE * margins.epsilon(shape) - 2 * margins.unit - measures_over(shape, core)
     )
 
 

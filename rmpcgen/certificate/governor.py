@@ -18,6 +18,10 @@ _ROOM = 0.9  # of a set, that the governor fills. The rest lets a proposal diffe
 _FLAT = 1e-3  # a face whose slope in v is under this is left out when v slides
 _SETTLING = 10  # time constants, in which a linear loop comes from the region's edge to a terminal set
 _GENEROSITY = 2
+_SPARE_SAMPLES = 50  # added to the patience. More frees a proposer in a quick loop, and delays the fallback
+# The way to the goal may be halved until it is so many times shorter than v's lead, with a count in this range. More
+# halvings let v creep on where there is little room, and lengthen the bisection in each step.
+_FINER, _HALVINGS = 16, (7, 30)
 
 
 def _centre_room(shape: Shape, bound: Array) -> Array:
@@ -57,7 +61,7 @@ def patience(problem: Problem, margins: Margins, chain: Chain) -> int:
     time_constant = max(nominal, np.sqrt(nominal * _time_constant(margins, chain.sets[0])))
     saturated = nominal * max(_saturation(margins, each.shape, K) for each in chain.sets) / 4
     travel = 1 / _speeds(margins, chain)[1].max() if margins.d > margins.n else 0
-    return int(min(_GENEROSITY * (travel + saturated + _SETTLING * time_constant) + 50, 2**31 - 1))
+    return int(min(_GENEROSITY * (travel + saturated + _SETTLING * time_constant) + _SPARE_SAMPLES, 2**31 - 1))
 
 
 def _slide(margins: Margins, shape: Shape) -> Array:
@@ -95,7 +99,7 @@ def make_governor(problem: Problem, margins: Margins, chain: Chain, emitted: lis
     rounding = 4 * EPS * (np.abs(tracking.r0) + np.abs(setpoint_range(tracking)).max(0))
     return Governor(
         step=number.signal(min(step, 1) * working, -1),
-        halvings=int(np.clip(np.ceil(np.log2(16 / leads[speeds.argmax()])), 7, 30)),
+        halvings=int(np.clip(np.ceil(np.log2(_FINER / leads[speeds.argmax()])), *_HALVINGS)),
         room=tuple(number.signal(each, -1) for each in rooms),
         slide=tuple(formats[each.shape.kind].signal(one) for one, each in zip(slides, chain.sets, strict=True)),
         r_low=number.signal((tracking.r_min - tracking.r0 - rounding) / io.r_unit, -1),

@@ -14,6 +14,8 @@ from rmpcgen.problem.interface import Arithmetic, Interface
 from rmpcgen.records import Array
 
 _FAR = 0.05  # of the region: an offset that nobody would take for noise
+_FAR_FROM_FINAL = 2.1  # times the final set: nor is anything nearer far. More gives a setpoint up less readily
+_DRAWS = 200  # from the region, by which the widest set is chosen. More choose more surely
 
 
 def _formats(table: Table, number: Arithmetic) -> Formats:
@@ -49,7 +51,7 @@ def _emitted(margins: Margins, sets: list[InvariantSet], successors: list[int], 
 
 def _widest(problem: Problem, sets: list[InvariantSet]) -> int:
     """The set that would have to grow least, on the whole, to hold the states far beyond the region."""
-    z = np.random.default_rng(0).uniform(problem.region_min, problem.region_max, (200, problem.n))
+    z = np.random.default_rng(0).uniform(problem.region_min, problem.region_max, (_DRAWS, problem.n))
     return int(np.log(Table(tuple(sets)).levels(z)).mean(0).argmin())
 
 
@@ -77,7 +79,7 @@ def make_guard(problem: Problem, table: Table, io: Interface) -> Guard:
         bias=number.signal(margins.plant.bias),
         miss=number.signal(miss[: problem.frame.nx], 1),
         miss_spread=number.coefficients(miss_spread, 1),
-        far=number.signal(np.array([max(_FAR, 2.1 * final)])),
+        far=number.signal(np.array([max(_FAR, _FAR_FROM_FINAL * final)])),
         limit_rows=rows,
         limit_low=number.signal(low, 1),
         limit_high=number.signal(high, -1),

@@ -20,14 +20,28 @@ from rmpcgen.records import Array
 MOST_FACES = 1000
 _ROUNDS = 400
 _MOST_WANTED = 0.8 * EXTENT  # that a gain may ask of an input, before the clip
-_STOP = (
-    0.1  # of the contraction that a cut aims at, which is enough to stop. The gap between them sets the faces' number
-)
+# Of the contraction that a cut aims at: so much is enough to stop. The gap between them sets the number of faces.
+_STOP = 0.1
 _STRIDE = 0.05  # a step in which the closed loop moves the state by less is lengthened to this, for the cuts
 # A core's box, in times the reach of the worst disturbance under constant plants, and the depth of its cuts.
 _CORE_BOXES = (1.15, 0.02), (1.4, 0.02), (1.8, 0.02), (2.5, 0.03), (2.0, 0.3), (4.0, 0.4), (10.0, 0.5), (40.0, 0.6)
 _NEST_BOXES = 1.1, 1.3, 1.7, 2.5, 4.0, 8.0  # times what a terminal set must hold
 _CORE_WORK = 4e9
+_NEST_DEPTH = 0.02  # of a nest's cuts. Deeper ones need fewer faces, and lose volume
+_HULL_WORK, _ROUND_WORK = 300, 3e5  # what a round is charged for each corner and dimension of its hull, and in any case
+# Times a sample's error, that the limits are tightened by in each attempt, and a share of each limit that goes with it.
+# More loses volume, and passes the check more surely.
+_SAMPLE_ERRORS, _PAD = (1.1, 2.0, 4.0), 1e-5
+# An impulse response is summed over so many time constants, with a count of samples in this range, in about so many
+# strides. More strides are more exact, and take longer.
+_TIME_CONSTANTS, _SAMPLES, _STRIDES = 6, (10, 1e7), 150
+_TINY_REACH = 30  # times the smallest terminal set: with less reach, only roomy boxes are tried, which need few faces
+_THINNEST = 0.05  # each side of a core's box is at least this much of the outer set's, scaled to the longest side
+_ROOMIER, _FEWER_FACES = 1.25, 0.6  # a box so much larger is taken if its core has under this share of the faces
+# A core stays inside its holder by so many errors of a sample, and by these shares of each face's room and bound. More
+# passes the test of entry more surely, and leaves a core less often.
+_ENTRY_ERRORS, _ROOM_SLACK, _BOUND_SLACK = 2.1, 0.01, 1e-5
+_LEAST_ROOM = 2e-5  # of each bound: with less room, those shares could leave a rest outside
 
 
 @dataclass
@@ -93,7 +107,7 @@ def _cut_down(margins: Margins, shape: Polytope, F: Array, limits: Array, depth:
         corners = shape.farthest(loose[:, :-1])
         excess = ((loose[:, :-1] * corners).sum(1) + loose[:, -1]) / (np.abs(loose[:, -1]) + 1e-300)
         broken = (excess > 0) & ((owners < 0) | np.isin(owners, touching))
-        work.left -= len(shape.hull[0]) * (300 * d + len(loose)) + 3e5
+        work.left -= len(shape.hull[0]) * (_HULL_WORK * d + len(loose)) + _ROUND_WORK
         renumbered = np.full(len(shape.rows) + 1, -1)
         renumbered[touching] = np.arange(len(touching))
         shape = Polytope(shape.rows[touching], shape.bound[touching], shape.setpoints)
@@ -125,12 +139,12 @@ def largest_polytope(
     wanted[:, -1] = -_MOST_WANTED
     try:
         # The limits must hold for samples, which lie about one error beyond the set. A sharp corner can need more.
-        for errors in (1.1, 2.0, 4.0):
+        for errors in _SAMPLE_ERRORS:
             assert shape
             limits = margins.limit_conditions(
-                shape if errors > 1.1 else _box(margins, np.minimum(half_widths, 1)), F, soft
+                shape if errors > _SAMPLE_ERRORS[0] else _box(margins, np.minimum(half_widths, 1)), F, soft
             )
-            limits[:, -1] += errors * np.abs(limits[:, : margins.n]) @ error + errors * 1e-5 * np.abs(limits[:, -1])
+            limits[:, -1] += errors * np.abs(limits[:, : margins.n]) @ error + errors * _PAD * np.abs(limits[:, -1])
             shape = _cut_down(margins, shape, F, np.vstack([limits, wanted]), depth, work)
             if not shape or is_sound(margins, shape, F, soft):
                 return shape
@@ -145,8 +159,8 @@ def disturbed_reach(margins: Margins, F: Array) -> Array:
     error = np.diag(plant.sensor + margins.offset[:n])
     B = plant.M[:, :, d:]
     pushes = np.concatenate([plant.pushes, B @ F @ error, B * margins.offset[d:] * 2], axis=2)
-    steps = int(np.clip(6 / decay(margins, F), 10, 1e7))
-    stride, total = 1 + steps // 150, np.zeros((len(plant.M), n))
+    steps = int(np.clip(_TIME_CONSTANTS / decay(margins, F), *_SAMPLES))
+    stride, total = 1 + steps // _STRIDES, np.zeros((len(plant.M), n))
     advance = np.linalg.matrix_power(_closed_loops(margins, F), stride)
     for _ in range(steps // stride):
         total += stride * np.abs(pushes).sum(2)
@@ -165,13 +179,13 @@ def _core(margins: Margins, F: Array, outer: Polytope, depth: float, work: Work)
 def small_core(margins: Margins, F: Array, outer: Polytope) -> Polytope | None:
     """Invariant under the same gain as `outer`, and little larger than the disturbance needs."""
     reach, widest, work = disturbed_reach(margins, F), outer.extent[: margins.n], Work(_CORE_WORK)
-    boxes = _CORE_BOXES if reach.max() > 30 * SMALLEST_TERMINAL else _CORE_BOXES[4:]
-    reach = np.maximum(reach, 0.05 * reach.max() * widest / widest.max())
+    boxes = _CORE_BOXES if reach.max() > _TINY_REACH * SMALLEST_TERMINAL else _CORE_BOXES[4:]
+    reach = np.maximum(reach, _THINNEST * reach.max() * widest / widest.max())
     for growth, depth in boxes:
         if core := _core(margins, F, _box(margins, growth * reach), depth, work):
             # It may become a terminal set, tested at every step. A slightly larger box often needs far fewer faces.
-            roomier = _core(margins, F, _box(margins, 1.25 * growth * reach), depth, work)
-            return roomier if roomier and len(roomier.rows) < 0.6 * len(core.rows) else core
+            roomier = _core(margins, F, _box(margins, _ROOMIER * growth * reach), depth, work)
+            return roomier if roomier and len(roomier.rows) < _FEWER_FACES * len(core.rows) else core
     return None
 
 
@@ -191,7 +205,7 @@ def nest_for(margins: Margins, given: InvariantSet) -> InvariantSet | None:
     needed = np.maximum(given.core.extent[:n], np.abs(margins.offset_free[:, :n]).max(0, initial=0))
     for growth in _NEST_BOXES:
         box = growth * (needed + 2 * margins.plant.sensor)
-        shape = largest_polytope(margins, given.F, box, False, 0.02, work)
+        shape = largest_polytope(margins, given.F, box, False, _NEST_DEPTH, work)
         if shape and suits(terminal_for(margins, nest := replace(given, shape=shape), least_step(margins))):
             return nest
     return None
@@ -199,10 +213,10 @@ def nest_for(margins: Margins, given: InvariantSet) -> InvariantSet | None:
 
 def core_within(margins: Margins, F: Array, holder: Polytope, depth: float) -> Polytope | None:
     """Invariant under F, and so far inside another polytope that samples tell when the state has entered that."""
-    bound = holder.bound - 2.1 * margins.epsilon(holder)
+    bound = holder.bound - _ENTRY_ERRORS * margins.epsilon(holder)
     room = bound - box_support(holder.rows[:, margins.n :], holder.setpoints)
     return (
-        _core(margins, F, holder.within(bound - 0.01 * room - 1e-5 * bound), depth, Work(_CORE_WORK))
-        if (room > 2e-5 * bound).all()
+        _core(margins, F, holder.within(bound - _ROOM_SLACK * room - _BOUND_SLACK * bound), depth, Work(_CORE_WORK))
+        if (room > _LEAST_ROOM * bound).all()
         else None
     )

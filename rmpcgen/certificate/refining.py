@@ -24,6 +24,17 @@ _FILLED = 0.975  # of a set, that a core and twice a sample's error may take
 _RESTARTS = 3  # of a descent, while it gains much
 _SHARPNESS = 250  # of the smooth maximum over vertices and limits
 _STARTS = 1500  # of the targets
+_MUCH = 0.3  # of the logarithm of the final set: a descent that gains less is the last
+_BETAS, _WARM_UP = (0.8, 0.99), 30  # Adam's memories, and steps until its full rate. More is steadier, and slower
+_GAIN_STEP, _STEEPEST = 0.3, 10  # the gain's rate over the shape's, and the norm that a gradient is clipped to
+# Of each limit: what a descent aims to stay under, and what the innermost set is then grown to. The rest is for the
+# terms that are left out here. More gives larger sets, which fail the check more often.
+_AIM, _USED = 0.99, 0.995
+_SLOWEST, _SLOW = 0.9999, 30  # the slowest contraction that is free, and the price past it, in times `_PENALTY`
+_LEAST_GAP = 1e-5  # under a contraction of one, so that the core stays finite where the set does not contract yet
+_PAST_RESTS = 1.03  # times the rests with no offset, that a last set must hold. More widens the final set
+_HELD = 0.1  # added to each target's weight, which is one if it is missed. More spreads a set over those held
+_EDGE_SHARPNESS = 8  # of the loss at a set's edge. More counts only the targets outside, and is less smooth
 
 
 def _tensor(array: Array) -> Tensor:
@@ -57,12 +68,14 @@ class _Figures:
     sensed: Tensor  # what the sensor's error adds to those
 
     def overuse(self, radius: Tensor | float) -> Tensor:
-        return (_most(radius * self.shares + self.sensed) / 0.99).log().relu() + 30 * (self.contraction - 0.9999).relu()
+        return (_most(radius * self.shares + self.sensed) / _AIM).log().relu() + _SLOW * (
+            self.contraction - _SLOWEST
+        ).relu()
 
     @property
     def needed(self) -> Tensor:
         """The least radius of a last set."""
-        return _most(torch.stack([self.core + 2 * self.epsilon, 1.03 * self.offset_free])) / _FILLED
+        return _most(torch.stack([self.core + 2 * self.epsilon, _PAST_RESTS * self.offset_free])) / _FILLED
 
 
 class _Model:
@@ -102,7 +115,14 @@ class _Model:
             offset_free = (self.rests @ L.T).norm(dim=1).amax() + taken
         epsilon = _of_zonotope(L @ self.sensor) + (L.abs() @ self.offset[:n]).norm()
         return _Figures(
-            L, inverse, rho.amax(), _most(pushed / (1 - rho).clamp(min=1e-5)), epsilon, offset_free, shares, sensed
+            L,
+            inverse,
+            rho.amax(),
+            _most(pushed / (1 - rho).clamp(min=_LEAST_GAP)),
+            epsilon,
+            offset_free,
+            shares,
+            sensed,
         )
 
 
@@ -111,15 +131,15 @@ def _descend(model: _Model, start: InvariantSet, loss: Callable[[_Figures], Tens
     L0, F0 = _tensor(start.shape.rows / start.shape.bound), _tensor(start.F)
     sizes = (F0 @ torch.linalg.inv(L0)).norm(dim=1, keepdim=True)
     changes = [torch.zeros_like(each, requires_grad=True) for each in (L0, F0)]
-    optimiser, best = torch.optim.Adam(changes, _RATE, (0.8, 0.99)), (np.inf, L0, F0)
+    optimiser, best = torch.optim.Adam(changes, _RATE, _BETAS), (np.inf, L0, F0)
     for step in range(_STEPS):
-        optimiser.param_groups[0]["lr"] = _RATE * (1 - step / _STEPS) ** 2 * min(1, (step + 1) / 30)
-        L, F = torch.linalg.matrix_exp(changes[0]) @ L0, F0 + 0.3 * sizes * changes[1] @ L0
+        optimiser.param_groups[0]["lr"] = _RATE * (1 - step / _STEPS) ** 2 * min(1, (step + 1) / _WARM_UP)
+        L, F = torch.linalg.matrix_exp(changes[0]) @ L0, F0 + _GAIN_STEP * sizes * changes[1] @ L0
         total = loss(model.figures(L, F))
         best = min(best, (float(total.detach()), L.detach(), F.detach()), key=lambda each: each[0])
         optimiser.zero_grad()
         total.backward()
-        torch.nn.utils.clip_grad_norm_(changes, 10)
+        torch.nn.utils.clip_grad_norm_(changes, _STEEPEST)
         optimiser.step()
     shape = Ellipsoid(np.linalg.qr(best[1].numpy()).R, np.ones(1), start.shape.setpoints)
     return InvariantSet(shape, best[2].numpy(), shape)
@@ -139,10 +159,10 @@ def innermost(margins: Margins, starts: list[InvariantSet]) -> InvariantSet:
     best = min(starts, key=lambda each: float(loss(figures(each))))
     for _ in range(_RESTARTS):
         before, best = float(loss(figures(best))), _descend(model, best, loss)
-        if float(loss(figures(best))) > before - 0.3:
+        if float(loss(figures(best))) > before - _MUCH:
             break
     found = figures(best)
-    radius = float(((0.995 - found.sensed) / found.shares).min().clamp(1e-9, float(4 * found.needed)))
+    radius = float(((_USED - found.sensed) / found.shares).min().clamp(1e-9, float(4 * found.needed)))
     shape = best.shape.within(np.full(1, radius))
     return InvariantSet(shape, best.F, shape)
 
@@ -153,7 +173,7 @@ def around(margins: Margins, inner: InvariantSet, targets: Targets, missed: Arra
     L = _tensor(inner.shape.rows / inner.shape.bound)
     room = _FILLED - 2 * model.figures(L, _tensor(inner.F)).epsilon
     points, ways, rows = targets.segments()
-    some = np.random.default_rng(0).choice(len(rows), _STARTS, p=(missed + 0.1) / (missed + 0.1).sum())
+    some = np.random.default_rng(0).choice(len(rows), _STARTS, p=(missed + _HELD) / (missed + _HELD).sum())
     starts, along = _tensor(points[rows[some], :n]), _tensor(ways[rows[some], :n])
 
     def loss(found: _Figures) -> Tensor:
@@ -162,6 +182,6 @@ def around(margins: Margins, inner: InvariantSet, targets: Targets, missed: Arra
         levels = ((start + share[:, None] * way).square().sum(1) + 1e-6).log() / 2
         held = torch.linalg.matrix_norm(L @ found.inverse, 2) * found.core / room
         beyond = torch.stack([held, (found.core + 2 * found.epsilon) / _FILLED]).log().relu().sum()
-        return torch.nn.functional.softplus(levels, 8).mean() + _PENALTY * (beyond + found.overuse(1))
+        return torch.nn.functional.softplus(levels, _EDGE_SHARPNESS).mean() + _PENALTY * (beyond + found.overuse(1))
 
     return _descend(model, inner, loss)

@@ -19,6 +19,7 @@ _LEAST_SIZE = 0.1  # of the size of a point on the edge. More lets faces of uneq
 _WIDEST_BRANCH = 1.5  # a branch's reach over its face's room, at the top of the tree. Wider ones are seldom skipped
 _NARROWING = 0.6  # of that, from one level of the tree to the next
 _MOST_BLUR = 0.2  # for a polytope, over |y|: so that the blur cannot saturate in fixed point
+_DIRECTIONS, _WHITENINGS = 50, 3  # for each state, and passes. More make a polytope rounder, so that more is skipped
 
 
 def rounding(margins: Margins) -> float:
@@ -29,8 +30,8 @@ def rounding(margins: Margins) -> float:
 def _whitening(shape: Polytope) -> tuple[Array, Array]:
     """An upper triangular W under which the polytope is about round, and points of its edge."""
     n, W = shape.n, np.eye(shape.n)
-    directions = np.random.default_rng(0).normal(size=(50 * n, shape.rows.shape[1]))
-    for _ in range(3):
+    directions = np.random.default_rng(0).normal(size=(_DIRECTIONS * n, shape.rows.shape[1]))
+    for _ in range(_WHITENINGS):
         edge = shape.farthest(np.hstack([directions[:, :n] @ W, directions[:, n:]]))[:, :n]
         spread = edge.T @ edge
         W = np.linalg.cholesky(np.linalg.inv(spread + _THINNEST**2 * np.trace(spread) * np.eye(n))).T

@@ -15,6 +15,8 @@ _WAYPOINTS, _WAYPOINT_WEIGHT = 1500, 3  # each counts as so many starts
 _HORIZON, _RUNS, _LONGEST = 30, 8, 300  # in held moves
 _ARRIVED = 0.02  # of the way
 _LEAST_PACE = 0.6  # waypoints are drawn in toward rest by up to this factor, so a set gains by coming near them
+_LEAST_WITHIN = 0.1  # of the starts: if no more meet the hard limits, they are too few to judge by, and all are kept
+_OFF_CENTRE = 0.5  # the share of starts about a random setpoint. The others are about the operating point
 
 
 class _OnlineMpc:
@@ -88,8 +90,8 @@ class Targets:
     def __init__(self, problem: Problem, plant: Dynamics, seed: int, travels: bool) -> None:
         rng, (low, high) = np.random.default_rng([seed, 5]), plant.setpoints
         z = rng.uniform(problem.region_min, problem.region_max, (_STARTS, problem.n))
-        z = z[problem.within_limits(z)] if problem.within_limits(z).mean() > 0.1 else z
-        v = rng.uniform(low, high, (len(z), len(low))) * (rng.random((len(z), 1)) < 0.5)
+        z = z[problem.within_limits(z)] if problem.within_limits(z).mean() > _LEAST_WITHIN else z
+        v = rng.uniform(low, high, (len(z), len(low))) * (rng.random((len(z), 1)) < _OFF_CENTRE)
         self.starts = np.hstack([z, v])
         self.waypoints = self.ways = self.starts[:0]
         if travels and len(low):
