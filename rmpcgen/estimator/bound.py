@@ -20,6 +20,11 @@ from rmpcgen.records import Array
 # Of the steady bound: so much of a first error may be left when certifying starts. Less makes STARTING last longer.
 _LEFT_OF_FIRST_ERROR, _LEFT_IN_A_TUBE = 0.1, 0.3
 _KICK = 4.0  # times the range: how far a state may lie after a lost sample, where the number format has room for that
+_LEFT_WITH_WHOLE_STATE = 0.1  # times that share of a first error, where the whole state is measured and it starts small
+_PAST_FIXED_POINT = 1.01  # times the recursion's fixed point, so that rounding cannot pass it. More widens every error
+_PAST_RANGE = 1.001  # times the range: it covers the rounding of a guess that is clamped to it
+_MOST_GROWTH = 2**20  # of a row of `growth`, in sum: an observer with more is refused
+_OF_FARTHEST = 0.99  # a prediction must stay under this share of where an estimate is given up as lost
 
 
 class ErrorBound:
@@ -74,9 +79,9 @@ class ErrorBound:
         added = growth @ sizes + 2 * growth[:, :nx] @ noise + 8 * formats.unit
         steady = noise + envelope @ np.linalg.solve(kept, added)
         share = _LEFT_OF_FIRST_ERROR if chosen.tube_gain is None else _LEFT_IN_A_TUBE
-        share *= 0.1 if self.terms.outputs.is_state else 1
+        share *= _LEFT_WITH_WHOLE_STATE if self.terms.outputs.is_state else 1
         added[-nx:] += (1 - decay[-nx:]) * share / nx / (envelope[:, -nx:] / steady[:, None]).max(0)
-        return formats.signal(1.01 * np.linalg.solve(kept, added), 1)
+        return formats.signal(_PAST_FIXED_POINT * np.linalg.solve(kept, added), 1)
 
     def observer(self, chosen: ObserverChoices) -> Observer:
         """Raises UnboundedError unless the bound stays under `most_bound` throughout a certified run."""
@@ -95,7 +100,7 @@ class ErrorBound:
         room = MOST_ERROR / 2 / max((envelope[:, -nx:] @ abs(left).upper @ within).max(), within.max())
         regained = np.clip(room - 1, 1, _KICK) * within
         # After a lost sample, the guess is clamped to the range.
-        lost_error = formats.computed(exact(regained) + 1.001 * within + reported)
+        lost_error = formats.computed(exact(regained) + _PAST_RANGE * within + reported)
         lost_bound = self._restart(first_gain, abs(left) @ lost_error, regained)
         if terms.outputs.is_state:
             most_bound = np.maximum(most_bound, lost_bound)
@@ -108,7 +113,7 @@ class ErrorBound:
             formats.computed(surprise @ joined(sizes, most_error)).at_most(MOST_ERROR),
             (terms.following @ sizes).at_most(farthest) and sizes[:nx].at_most(farthest),
             formats.computed(exact(envelope) @ lost_bound + noise).at_most(MOST_ERROR),
-            max(most_bound.max(), lost_bound.max()) < MOST_ERROR and growth.sum(1).max() < 2**20,
+            max(most_bound.max(), lost_bound.max()) < MOST_ERROR and growth.sum(1).max() < _MOST_GROWTH,
         )
         if not all(holds):
             raise UnboundedError("the error is too large for the range")
@@ -176,6 +181,6 @@ def prediction_error(terms: Terms, box: Array, error: Array) -> Array:
     found = (abs(powers(exact(terms.A), frame.lag + 1)) @ error + lag_error(terms, box, error)).upper.max(0)
     within = np.abs(box[:, : frame.nx]).max(0)
     farthest = (rest_travel(frame) / frame.scale)[: frame.nx] + MOST_ERROR
-    if not ((found < within) & (within + found < 0.99 * farthest)).all():
+    if not ((found < within) & (within + found < _OF_FARTHEST * farthest)).all():
         raise UnboundedError("the prediction is off by more than the range")
     return np.asarray(found)

@@ -32,13 +32,8 @@ from rmpcgen.problem.outputs import tracked_from_outputs
 from rmpcgen.problem.setpoints import steady_pushes
 from rmpcgen.records import Array
 
-_ROOMS = (
-    4.0,
-    2.0,
-    1.3,
-    0.8,
-    0.4,
-)  # for the guard, in times the farthest that LQR goes from the region and between setpoints
+# For the guard, in times the farthest that LQR goes from the region and between setpoints. More brings a larger error.
+_ROOMS = 4.0, 2.0, 1.3, 0.8, 0.4
 _BEYOND_REACH = 1.2  # times what the inputs can reach: the most room that is of any use
 _LEAST_SHARE = 0.05  # of the mismatch: a state or an input that adds less gets the widest room
 _WIDENINGS = 6  # of a range, to hold the margins that it brings about
@@ -52,6 +47,33 @@ _WIDE = 0.4  # a scaled final set that is wider calls for a tube
 # Prices in the logarithm of the loop's cost: for a factor of e in the final set, in the room that LQR lacks, and in the
 # samples until the estimate is good enough.
 _FINAL_SET_PRICE, _ROOM_PRICE, _STARTING_PRICE = 0.15, 0.3, 0.06
+# Runs of clipped LQR, from corners of the region and between ends of the setpoints' range, for so many time constants,
+# with a count of samples in this range. More of them miss a far excursion less often, and take longer.
+_CORNER_RUNS, _SETPOINT_RUNS, _RUN_TIME_CONSTANTS, _RUN_SAMPLES = 64, 32, 5, (30, 3000)
+_DIVERGED = 10  # times its first distance: a run that ends farther away does not widen the range
+_LEAST_ROOM = 1e-2  # scaled, and added to each, so that every entry gets some room
+_SETPOINT_WEIGHT = 1e4  # over the region's variance. More reads a first sample as a rest, and less as an offset from it
+_NOISE_FLOOR = 1e-6  # the share of process noise along the inputs, and then along every state, so that none has none
+_ROUNDING_NOISE = 30  # units of fixed point, added to each sensor's error. More holds the gain of an exact sensor down
+_QUICKEST_POLE = 0.3  # that is prescribed. Less ends a first error sooner, and passes more noise
+# Noise and loads count for so many time constants, with a count of samples in this range. More weighs a start less.
+_COST_TIME_CONSTANTS, _COST_SAMPLES = 10, (60, 3000)
+_UNSTABLE_COST = 1e3  # the log cost of a loop that does not decay. It is finite, so the prices still rank such designs
+# The decays that a bound may take: so many powers, from one to this, of the quickest that is of use or of this floor.
+# A quick decay forgets sooner, and needs a larger envelope.
+_DECAYS, _LEAST_POWER, _QUICKEST_DECAY = 14, 0.05, 2.0**-10
+_NEGLIGIBLE_RESPONSE = 1e-3  # of a direction's largest: a state that it drives less has little say in its decay
+_ERROR_FALL = 30  # the factor by which a first error is taken to have to fall. More favours a quick decay
+# An impulse response is summed over so many time constants, with a count of samples in this range, in about so many
+# strides. More strides are more exact, and take longer.
+_SUM_TIME_CONSTANTS, _SUM_SAMPLES, _STRIDES = 6, (10, 1e7), 150
+# A range is widened by so many times its last margins, until the new ones pass that by under this share of the room.
+# More of either takes fewer widenings. The one costs a larger error, and the other some room.
+_MARGIN_GROWTH, _ROOM_GIVEN = 1.1, 0.05
+_SMALL_FINAL_SET = 1e-3  # scaled: little is given up to make a final set smaller than this
+_MOST_DESIGNS = 5  # of the best, that are tried in turn for one whose bounds leave room in every limit
+_TUBE_PRICE = 2  # a tube comes first only if its final set is so many times smaller. More favours the proposer's room
+_NARROWER = 0.8  # of the best design's final set: one with less is offered too. More offers it more often
 
 
 class TooCoarseError(CheckError):
@@ -69,24 +91,26 @@ def _excursions(plant: Problem) -> Array:
     """For each entry of (x, u): how far beyond the setpoints' rests clipped LQR goes, on the middle plant."""
     frame, n, nx, rng = plant.frame, plant.n, plant.frame.nx, np.random.default_rng(0)
     rests, K, (clip, rate) = rest_box(frame), nominal_lqr(plant)[1], frame.scaled_limits()
-    z = np.where(rng.random((64, n)) < 0.5, plant.region_min, plant.region_max) * (np.arange(n) < nx)
+    z = np.where(rng.random((_CORNER_RUNS, n)) < 0.5, plant.region_min, plant.region_max) * (np.arange(n) < nx)
     goals = np.zeros((len(z), n + plant.m))
     if tracking := frame.tracking:
-        ends = np.where(rng.random((2, 32, frame.nr)) < 0.5, tracking.r_min, tracking.r_max) - tracking.r0
+        ends = np.where(rng.random((2, _SETPOINT_RUNS, frame.nr)) < 0.5, tracking.r_min, tracking.r_max) - tracking.r0
         start, goal = ends @ frame.on_z_and_u(tracking.rest_map / frame.scale[:, None]).T
         z, goals = np.vstack([z, start[:, :n]]), np.vstack([goals, goal])
     first, farthest = np.abs(z - goals[:, :n]).max(1), np.zeros((len(z), nx + plant.m))
-    for _ in range(int(np.clip(5 / (1 - nominal_rate(plant)), 30, 3000))):
+    for _ in range(int(np.clip(_RUN_TIME_CONSTANTS / (1 - nominal_rate(plant)), *_RUN_SAMPLES))):
         u = (goals[:, n:] + (z - goals[:, :n]) @ K.T).clip(*clip)
         u = u.clip(z[:, nx:] + rate[0], z[:, nx:] + rate[1]) if frame.remembers else u
         reached = np.hstack([z[:, :nx], u])
         farthest = np.maximum(farthest, np.maximum(reached - rests[1], rests[0] - reached))
         z = (np.hstack([z, u]) @ plant.middle.T).clip(-1e9, 1e9)
-    returned = np.abs(z - goals[:, :n]).max(1) <= 10 * first + 1e-9
+    returned = np.abs(z - goals[:, :n]).max(1) <= _DIVERGED * first + 1e-9
     region = np.append(np.maximum(plant.region_max, -plant.region_min)[:nx], np.zeros(plant.m))
     # An input must also have room to push against the worst load.
     loads = np.abs(np.linalg.pinv(plant.B.mean(0)) @ steady_pushes(plant)).sum(2).max(0)
-    return np.asarray(np.max([region, farthest[returned].max(0, initial=0), np.pad(2 * loads, (nx, 0))], 0) + 1e-2)
+    return np.asarray(
+        np.max([region, farthest[returned].max(0, initial=0), np.pad(2 * loads, (nx, 0))], 0) + _LEAST_ROOM
+    )
 
 
 def _open_loop_reach(plant: Problem) -> Array:
@@ -127,18 +151,18 @@ def _first_gain(plant: Problem) -> Array:
     spread = np.diag(np.maximum(plant.region_max, -plant.region_min)[: frame.nx] ** 2)
     if tracking := frame.tracking:
         rests = (tracking.rest_map * (tracking.r_max - tracking.r_min) / frame.scale[:, None])[: frame.nx]
-        spread = spread + 1e4 * rests @ rests.T
+        spread = spread + _SETPOINT_WEIGHT * rests @ rests.T
     return np.asarray(spread @ C.T @ np.linalg.pinv(C @ spread @ C.T, hermitian=True))
 
 
 def _kalman_gains(terms: Terms, mismatch: Array) -> Iterator[Array]:
     """Dividing A by a rate puts each pole of the filter inside that rate."""
     plant, C, nx = terms.plant, terms.outputs.C, len(terms.A)
-    spread = mismatch @ mismatch.T + 1e-6 * terms.B @ terms.B.T
-    spread += 1e-6 * np.trace(spread) * np.eye(nx)
-    noise = np.diag((terms.outputs.error + 30 * terms.formats.unit) ** 2)
+    spread = mismatch @ mismatch.T + _NOISE_FLOOR * terms.B @ terms.B.T
+    spread += _NOISE_FLOOR * np.trace(spread) * np.eye(nx)
+    noise = np.diag((terms.outputs.error + _ROUNDING_NOISE * terms.formats.unit) ** 2)
     size = np.trace(noise)
-    for rate in dict.fromkeys(max(nominal_rate(plant) ** speed, 0.3) for speed in _SPEEDS):
+    for rate in dict.fromkeys(max(nominal_rate(plant) ** speed, _QUICKEST_POLE) for speed in _SPEEDS):
         for share in _PROCESS_NOISES:
             with suppress(np.linalg.LinAlgError, ValueError):
                 P = solve_discrete_are(terms.A.T / rate, C.T, share * spread / size, noise / size)
@@ -149,7 +173,7 @@ def _log_cost(wiring: Wiring, first_gain: Array, K: Array) -> float:
     """Of the linear loop, for a start in the region, sensor noise, and constant loads. The dead time is left out."""
     plant, nx, total = wiring.plant, wiring.plant.frame.nx, 0.0
     assert plant.outputs
-    samples = np.clip(10 / (1 - nominal_rate(plant)), 60, 3000)
+    samples = np.clip(_COST_TIME_CONSTANTS / (1 - nominal_rate(plant)), *_COST_SAMPLES)
     start = np.eye(plant.n, nx) * np.maximum(plant.region_max, -plant.region_min)[:nx] / 2
     guess = first_gain @ wiring.C @ start[:nx]
     starts = np.vstack([start, guess, *([np.eye(plant.n, nx) @ guess] * (wiring.tube_gain is not None))])
@@ -172,11 +196,11 @@ def _log_cost(wiring: Wiring, first_gain: Array, K: Array) -> float:
 def _decay(bound: ErrorBound) -> Array:
     """For a direction of mismatch, the one that bounds its steady error best. For a state, that which ends soonest."""
     response, count = bound.response, len(bound.terms.mismatch.mid)
-    rates = np.maximum(response.quickest_decay, 2.0**-10) ** np.linspace(1, 0.05, 14)
+    rates = np.maximum(response.quickest_decay, _QUICKEST_DECAY) ** np.linspace(1, _LEAST_POWER, _DECAYS)
     envelopes = np.array([response.envelope(bound.columns, np.full(count + len(bound.gain), rate)) for rate in rates])
     total = response.total(np.eye(len(bound.gain)), bound.columns)
-    steady = (envelopes / (total + 1e-3 * total.max(0) + 1e-30)).mean(1) / (1 - rates[:, None])
-    lasting = np.log(30 * (envelopes + 1e-9).sum(1) / (envelopes[-1] + 1e-9).sum(0)) / -np.log(rates[:, None])
+    steady = (envelopes / (total + _NEGLIGIBLE_RESPONSE * total.max(0) + 1e-30)).mean(1) / (1 - rates[:, None])
+    lasting = np.log(_ERROR_FALL * (envelopes + 1e-9).sum(1) / (envelopes[-1] + 1e-9).sum(0)) / -np.log(rates[:, None])
     return np.asarray(rates[np.concatenate([steady[:, :count], lasting[:, count:]], 1).argmin(0)])
 
 
@@ -184,8 +208,8 @@ def _driven(plant: Problem, F: Array, error: Array) -> Array:
     """Roughly, how far loads and an error of the estimate, taken as hostile, drive each entry of (z, u)."""
     closed = plant.middle @ np.vstack([np.eye(plant.n), F])
     pushes = np.hstack([np.abs(steady_pushes(plant)).max(0), plant.middle[:, plant.n :] @ F * error])
-    steps = int(np.clip(6 / (1 - np.abs(np.linalg.eigvals(closed)).max()), 10, 1e7))
-    stride, total = 1 + steps // 150, np.zeros(plant.n)
+    steps = int(np.clip(_SUM_TIME_CONSTANTS / (1 - np.abs(np.linalg.eigvals(closed)).max()), *_SUM_SAMPLES))
+    stride, total = 1 + steps // _STRIDES, np.zeros(plant.n)
     advance = np.linalg.matrix_power(closed, stride)
     for _ in range(steps // stride):
         total, pushes = total + stride * np.abs(pushes).sum(1), advance @ pushes
@@ -218,7 +242,7 @@ class _Search:
         for k, gain in enumerate(gains):
             rate = np.abs(np.linalg.eigvals(self.terms.A - gain @ self.terms.C @ self.terms.A)).max()
             if rate < 1 - 1e-7:
-                cost = min(_log_cost(Wiring(self.plant, gain, None), self.first_gain, self.K), 1e3)
+                cost = min(_log_cost(Wiring(self.plant, gain, None), self.first_gain, self.K), _UNSTABLE_COST)
                 rung = int((_MOST_GAINS - 0.01) * (sizes[k] - sizes.min()) / (np.ptp(sizes) + 1e-9))
                 best[rung] = min(best.get(rung, (np.inf, k)), (cost - 2 * _STARTING_PRICE * np.log(1 - rate), k))
         return [gains[k] for _, k in best.values()]
@@ -239,10 +263,10 @@ class _Search:
             room = np.minimum(room, self.widest)
             with suppress(UnboundedError):
                 for _ in range(_WIDENINGS):
-                    box = _about_rests(self.plant, room + 1.1 * taken)
+                    box = _about_rests(self.plant, room + _MARGIN_GROWTH * taken)
                     chosen = ObserverChoices(bound.gain, self.first_gain, self.terms.directions, decay, box, tube_gain)
                     earlier, taken = taken, margins(observer := bound.observer(chosen))
-                    if (taken <= 1.1 * earlier + 0.05 * room).all():
+                    if (taken <= _MARGIN_GROWTH * earlier + _ROOM_GIVEN * room).all():
                         break
                 if not any(np.array_equal(box, each) for each in tried):
                     tried.append(box)
@@ -259,7 +283,7 @@ class _Search:
         lacking = np.log(np.maximum(wanted / self._room(observer, taken), 1))
         size = weighed_size(self.plant, final)
         prices = (
-            _FINAL_SET_PRICE * (np.log(size + 1e-3) + min(size, 1) / _WIDE * 2)
+            _FINAL_SET_PRICE * (np.log(size + _SMALL_FINAL_SET) + min(size, 1) / _WIDE * 2)
             + _ROOM_PRICE * (lacking + lacking**2).sum() / 2
         )
         return _Design(observer.chosen, cost + prices + _STARTING_PRICE * np.log(3 + observer.starting_samples), size)
@@ -271,7 +295,7 @@ class _Search:
             return np.pad(prediction_error(self.terms, observer.chosen.range, observer.most_error), (0, plant.m))
 
         for bound, decay in self.observers:
-            cost = min(_log_cost(Wiring(plant, bound.gain, None), self.first_gain, self.K), 1e3)
+            cost = min(_log_cost(Wiring(plant, bound.gain, None), self.first_gain, self.K), _UNSTABLE_COST)
             for observer, taken in self._fitted(bound, decay, None, margins):
                 if self._room(observer, 2 * taken).min() > 0:
                     error = np.pad(taken[:nx], (0, plant.n - nx))
@@ -298,7 +322,7 @@ class _Search:
 
 
 def _best(plant: Problem, designs: Iterable[_Design]) -> tuple[Problem, float] | None:
-    for design in sorted(designs, key=lambda each: each.loss)[:5]:
+    for design in sorted(designs, key=lambda each: each.loss)[:_MOST_DESIGNS]:
         with suppress(UnboundedError):
             return guarded_problem(plant, design.chosen, None), design.final_size
     return None
@@ -318,7 +342,9 @@ def guarded_problems(plant: Problem) -> Iterator[Problem]:
         yield plain[0]
     # A tube costs the proposer room. It comes first only where it makes the final set much smaller.
     tube = None if plant.frame.measured else _best(plant, search.in_a_tube())
-    others = [(each[1] * price, each[0]) for each, price in ((None if is_first else plain, 1), (tube, 2)) if each]
+    others = [
+        (each[1] * price, each[0]) for each, price in ((None if is_first else plain, 1), (tube, _TUBE_PRICE)) if each
+    ]
     if not others and not is_first:
         cause = (
             "this dead time" if plant.outputs.is_state else "these sensors" + " and dead time" * bool(plant.frame.lag)
@@ -327,5 +353,5 @@ def guarded_problems(plant: Problem) -> Iterator[Problem]:
     yield from (problem for _, problem in sorted(others, key=lambda each: each[0]))
     # A narrower range has a smaller error, so it may have a certificate where the best one has none.
     narrowest = _best(plant, sorted(designs, key=lambda each: each.final_size)[:1])
-    if plain and narrowest and narrowest[1] < 0.8 * plain[1]:
+    if plain and narrowest and narrowest[1] < _NARROWER * plain[1]:
         yield narrowest[0]

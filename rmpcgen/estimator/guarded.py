@@ -29,6 +29,7 @@ from rmpcgen.spec import Spec
 
 _SAME = 1e-10  # a range that is this near a limit is that limit
 _INWARD = 1 - 1e-9  # covers the doubles in which a tightened limit is restated
+_SPARE = 1.001  # on the model's remainder: it covers the doubles in which that is summed
 
 
 def rest_box(frame: Frame) -> Array:
@@ -148,8 +149,8 @@ def _on_the_model(tube: TubeBound, observer: Observer) -> Problem:
         A=A[None],
         B=B[None],
         D=0 * plant.D[:1],
-        remainder=1.001 * remainder,
-        remainder_floor=1.001 * remainder_floor,
+        remainder=_SPARE * remainder,
+        remainder_floor=_SPARE * remainder_floor,
     )
 
 

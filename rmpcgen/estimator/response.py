@@ -10,6 +10,7 @@ from rmpcgen.records import Array
 _DIED_OUT = 1e-6  # the norm of the last power. What follows it is bounded by a geometric series
 _MOST_ENTRIES = 2**21  # in all the powers together
 _DOUBLES = 1 + 1e-9  # covers the rounding in sums of bounds that are not negative
+_TAIL_ROOM = 1e3  # how far the last power stays under the quickest decay. Less allows a quicker one, with a larger tail
 
 
 class UnboundedError(ArithmeticError):
@@ -69,7 +70,7 @@ class Response:
     @property
     def quickest_decay(self) -> float:
         """About the least for which `envelope` is of use."""
-        return float((1e3 * self.last_norm) ** (1 / len(self.powers.mid)))
+        return float((_TAIL_ROOM * self.last_norm) ** (1 / len(self.powers.mid)))
 
     def envelope(self, columns: Interval | Array, decay: Array) -> Array:
         """K, such that  |A^j columns| <= K decay^j  for all j. Each column has its own decay."""

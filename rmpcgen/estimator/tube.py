@@ -17,6 +17,7 @@ from rmpcgen.records import Array
 
 _ROWS_AT_ONCE = 8  # which bounds the memory that a slow loop takes
 _REFINEMENTS = 40  # of the final set. Each one gives a bound that holds
+_CONVERGED = 0.995  # refining stops once each side of the box keeps this share. More is a little tighter, and slower
 
 
 def _stacked(*parts: Interval | Array) -> Interval:
@@ -102,7 +103,7 @@ class TubeBound:
             found = (1 + 1e-6) * (direct + self._entries.in_the_end(drive.upper)).upper
             around = np.concatenate([found[:nx], found[nz:]])
             smaller = np.array([np.maximum(box[0], settled[0] - around), np.minimum(box[1], settled[1] + around)])
-            if (np.ptp(smaller, axis=0) > 0.995 * np.ptp(box, axis=0)).all():
+            if (np.ptp(smaller, axis=0) > _CONVERGED * np.ptp(box, axis=0)).all():
                 break
             box = smaller
         return np.asarray(found)
