@@ -15,6 +15,12 @@ from rmpcgen.training.rollouts import Rollouts
 
 _MARGIN = 0.99  # of each of the guard's thresholds, that moves are trained to stay under
 _OVERRIDES = 0.004  # the share of steps above which an imitating network is tuned
+_AT_REST = 1e-6  # of the first cost-to-go: steps with less do not count
+# Runs, and the hostile ones among them: to measure that share, and to train on. More are less noisy, and take longer.
+_JUDGED_RUNS, _TRAINING_RUNS, _RUNS_A_STEP = (512, 128), (640, 160), 16
+_STEPS, _RATE = 2000, 0.002  # more of either moves the network further from its fit to the teacher
+_GUARD_PRICE = 0.3  # beside the loss of imitation. More gives up accuracy for fewer overrides
+_MOST_MISS = 1.1  # times the tightened eta: the error that tuning may leave, unless it was larger before
 
 
 class _Loops:
@@ -38,10 +44,10 @@ class _Loops:
                 mlp, self.starts[torch.randint(len(self.starts), (count,))], self.loop.whole_run, hostile
             )
         z = z[:-1]
-        return z, self.loop.clip(z, wanted), (self.to_go(z) > 1e-6 * self.to_go(z[0])) & self.guard_penalty.holds(z)
+        return z, self.loop.clip(z, wanted), (self.to_go(z) > _AT_REST * self.to_go(z[0])) & self.guard_penalty.holds(z)
 
     def overrides(self, mlp: Mlp) -> float:
-        z, u, counted = self.visited(mlp, 512, 128)
+        z, u, counted = self.visited(mlp, *_JUDGED_RUNS)
         return float((self.guard_penalty(z, u, 1.0)[counted] > 0).float().mean())
 
 
@@ -56,17 +62,17 @@ def tune_to_guard(recipe: Recipe, mlp: Mlp) -> Mlp:
 
     def loss(trial: Mlp) -> Tensor:
         if not runs:
-            z, _, counted = loops.visited(trial, 640, 160)
-            runs.extend(zip(z.split(16, 1), counted.split(16, 1), strict=True))
+            z, _, counted = loops.visited(trial, *_TRAINING_RUNS)
+            runs.extend(zip(z.split(_RUNS_A_STEP, 1), counted.split(_RUNS_A_STEP, 1), strict=True))
         z, counted = runs.pop()
-        return imitation(trial) + 0.3 * loops.guard_penalty(z, loops.moves(trial, z), _MARGIN)[counted].mean()
+        return imitation(trial) + _GUARD_PRICE * loops.guard_penalty(z, loops.moves(trial, z), _MARGIN)[counted].mean()
 
-    tuned = preconditioned_descent(mlp, loss, recipe.steps(2000), 0.002, "Tuning to the guard", recipe.task.progress)
+    tuned = preconditioned_descent(mlp, loss, recipe.steps(_STEPS), _RATE, "Tuning to the guard", recipe.task.progress)
     return tuned if loops.overrides(tuned) < before and _as_accurate(recipe, mlp, tuned) else mlp
 
 
 def _as_accurate(recipe: Recipe, mlp: Mlp, tuned: Mlp) -> bool:
-    return recipe.miss(tuned, recipe.task.public) <= max(1.1, recipe.miss(mlp, recipe.task.public))
+    return recipe.miss(tuned, recipe.task.public) <= max(_MOST_MISS, recipe.miss(mlp, recipe.task.public))
 
 
 def remove_ringing(recipe: Recipe, mlp: Mlp) -> tuple[Mlp, float]:

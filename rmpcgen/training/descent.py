@@ -13,6 +13,11 @@ Loss = Callable[[Mlp], Tensor]
 
 _SAMPLES_A_STEP = 512
 _LEAST_KNEE = 0.003  # of the largest move
+# Running averages, by the share that a step keeps or replaces. Keeping more is less noisy, and follows a change later.
+_COVARIANCE_KEPT, _MEAN_NEW, _SQUARE_KEPT, _SQUARE_NEW, _NORM_KEPT, _NORM_NEW = 0.99, 0.05, 0.99, 0.01, 0.95, 0.05
+_EARLY_STEPS, _BASES_EVERY = 10, 40  # eigenbases are renewed in each early step, then so seldom. Stale ones save time
+_MOST_NORM = 3  # times a gradient's usual norm, that it is clipped to. Less is steadier, and learns less from rare runs
+_WARM_UP, _WARM_UP_PARTS = 100, 8  # steps until the full rate, or one of so many parts of a short descent
 
 
 def minibatches(batch: Batch, size: int) -> Iterator[Batch]:
@@ -53,14 +58,14 @@ class _Soap:
         return cls(torch.zeros_like(layer), torch.zeros_like(layer), [layer.new_zeros(n, n) for n in layer.shape], [])
 
     def update(self, layer: Tensor, gradient: Tensor, rate: float, step: int) -> None:
-        self.covariances[0].addmm_(gradient, gradient.T, beta=0.99)
-        self.covariances[1].addmm_(gradient.T, gradient, beta=0.99)
-        if step < 10 or step % 40 == 0 or not self.bases:
+        self.covariances[0].addmm_(gradient, gradient.T, beta=_COVARIANCE_KEPT)
+        self.covariances[1].addmm_(gradient.T, gradient, beta=_COVARIANCE_KEPT)
+        if step < _EARLY_STEPS or step % _BASES_EVERY == 0 or not self.bases:
             self.bases = [torch.linalg.eigh(each.double())[1].to(layer) for each in self.covariances]
         left, right = self.bases
         rotated = left.T @ gradient @ right
-        self.mean.lerp_(gradient, 0.05)
-        self.square.lerp_(rotated.square_(), 0.01)
+        self.mean.lerp_(gradient, _MEAN_NEW)
+        self.square.lerp_(rotated.square_(), _SQUARE_NEW)
         layer.addmm_(left @ (left.T @ self.mean @ right).div_(self.square.sqrt().add_(1e-12)), right.T, alpha=-rate)
 
 
@@ -75,9 +80,14 @@ def preconditioned_descent(mlp: Mlp, loss: Loss, steps: int, rate: float, stage:
         norm = float(torch.stack([gradient.norm() for gradient in gradients]).norm())
         if not norm < torch.inf:
             continue
-        shrink = min(1.0, 3 * (usual or norm) / (norm + 1e-30))
-        usual = 0.95 * (usual or norm) + 0.05 * norm * shrink
-        now = rate * min(1, (step + 1) / min(100, 1 + steps / 8)) * (1 - step / steps) * (1 - 0.99 ** (step + 1)) ** 0.5
+        shrink = min(1.0, _MOST_NORM * (usual or norm) / (norm + 1e-30))
+        usual = _NORM_KEPT * (usual or norm) + _NORM_NEW * norm * shrink
+        now = (
+            rate
+            * min(1, (step + 1) / min(_WARM_UP, 1 + steps / _WARM_UP_PARTS))
+            * (1 - step / steps)
+            * (1 - _SQUARE_KEPT ** (step + 1)) ** 0.5
+        )
         with torch.no_grad():
             for state, layer, gradient in zip(states, mlp, gradients, strict=True):
                 state.update(layer, gradient * shrink, now, step)

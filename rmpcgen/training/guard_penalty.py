@@ -11,6 +11,7 @@ from rmpcgen.records import Array
 from rmpcgen.training.rollouts import Plants
 
 _WELL_INSIDE = 0.8  # a level under this is far from any threshold, so no dearer set need be measured
+_LEAST_NEXT = 1e-3  # of `enter`: a floor on `next`, so that levels stay finite where the errors take a whole set
 
 
 def _least_levels(shapes: list[Shape], points: Array) -> tuple[Array, Array]:
@@ -29,7 +30,7 @@ class GuardPenalty:
     def __init__(self, loop: Plants, guard: Guard) -> None:
         self.loop, self.guard, n = loop, guard, guard.interface.nz
         self.entered = [each.shape for each in guard.table.sets]
-        self.targets = [each.exact.shape.within(np.maximum(each.next, 1e-3 * each.enter)) for each in guard.sets]
+        self.targets = [each.exact.shape.within(np.maximum(each.next, _LEAST_NEXT * each.enter)) for each in guard.sets]
         rows = np.delete(guard.limit_rows, slice(n, n + len(guard.interface.r0)), axis=1)
         self.rows, self.low, self.high = map(loop.tensor, (rows, guard.limit_low, guard.limit_high))
         self.AB = loop.tensor(np.delete(guard.M, slice(n, n + len(guard.interface.r0)), axis=2))

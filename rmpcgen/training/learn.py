@@ -16,6 +16,9 @@ from rmpcgen.training.paper import Paper
 from rmpcgen.training.recipes import Fast, Recipe, TrainingTask
 from rmpcgen.training.search import Search, Trial
 
+_QUANTISATION_STATES = 2000  # on which integer weights are judged. More judge more surely, and take longer
+_ROUNDING_GROWTH = 1.05  # times an error that is too large already, that rounding may leave. Less needs finer weights
+
 
 @dataclass(frozen=True)
 class History:
@@ -59,12 +62,12 @@ class Learned:
 def _quantisation_target(recipe: Recipe, network: Network) -> QuantisationTarget:
     """Rounding may take half of what tightening eta has spared. Where eta is out of reach, it may add little."""
     goal, frame, labels = recipe.task.goal, recipe.problem.frame, recipe.task.public
-    labels = labels[torch.randperm(len(labels))[:2000].numpy()]
+    labels = labels[torch.randperm(len(labels))[:_QUANTISATION_STATES].numpy()]
     raw, eta = run(network.operations, torch.tensor(labels.z))[0].numpy(), goal.eta / frame.scale[frame.nx :]
     # The part of a move that clipping takes off is no error.
     u = labels.u + raw - raw.clip(*frame.scaled_limits()[0])
     wanted = QuantisationTarget(labels.z, u, eta * (1 + recipe.tightening) / 2, recipe.share)
-    return replace(wanted, allowed=wanted.allowed * max(1, 1.05 * wanted.miss(raw)))
+    return replace(wanted, allowed=wanted.allowed * max(1, _ROUNDING_GROWTH * wanted.miss(raw)))
 
 
 def learn(task: TrainingTask, wanted: schema.Network, fits: Callable[[Learned], bool], seed: int) -> Learned:

@@ -9,6 +9,7 @@ from rmpcgen.problem.lqr import resting_gain
 from rmpcgen.records import Array
 
 _LARGEST = 64.0  # scaled: far past any move in the region, and far inside a fixed-point signal
+_GRID = 64  # a bound is rounded up to a multiple of one over this, so that floats and fixed point both hold it
 
 
 def linear_law(problem: Problem, gain: Array) -> Linear:
@@ -19,7 +20,7 @@ def linear_law(problem: Problem, gain: Array) -> Linear:
     if measured := problem.frame.measured:
         aimed += measured.travel[-problem.m :] * [[-1], [1]]
     bound = np.minimum(np.maximum(high - aimed[0], aimed[1] - low), high - low)
-    return Linear(gain.astype(np.float32), np.minimum(np.ceil(64 * bound) / 64, _LARGEST).astype(np.float32))
+    return Linear(gain.astype(np.float32), np.minimum(np.ceil(_GRID * bound) / _GRID, _LARGEST).astype(np.float32))
 
 
 def resting_law(problem: Problem) -> Linear:

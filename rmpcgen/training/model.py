@@ -16,6 +16,12 @@ from rmpcgen.teacher import Labels, Teacher
 type Mlp = list[Tensor]
 """One matrix for each layer, with the bias as its last row."""
 
+_KINK_POINTS = 4096  # samples that the first kinks are drawn through. More take longer to pass through the layers
+_SMALL_BASIS = 0.5  # of the usual size: a state with less is weighted up to this. More favours accuracy near rest
+# Floors on a move's scale, over the largest, and on a feature's spread. Lower ones magnify what hardly varies.
+_LEAST_MOVE, _LEAST_SPREAD = 1e-3, 0.05
+_KNEE = 0.15, 4  # the range of `Polar`'s knee, in usual lengths. Far outside it, r / (r + knee) hardly varies
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -77,7 +83,7 @@ def random_mlp(hidden: Sequence[int], batch: Batch, points: Tensor | None = None
     """Algorithm 1 starts from zero, where a ReLU network is dead. Here the weights are random, and each unit's kink
     goes through one of `points`, which are rows of features. By default they are the samples.
     """
-    sizes, h, mlp = [batch.features.shape[1], *hidden], batch.features[:4096] if points is None else points, []
+    sizes, h, mlp = [batch.features.shape[1], *hidden], batch.features[:_KINK_POINTS] if points is None else points, []
     for before, after in itertools.pairwise(sizes):
         weight = torch.randn(before, after).to(h) * (2 / before) ** 0.5
         through = h[torch.randint(len(h), (after,))]
@@ -105,7 +111,7 @@ class Encoding:
         z, u = (torch.tensor(array, device=self.mean.device) for array in (labels.z, labels.u))
         features, basis = self.inputs(z)
         # A gain must be as right near the origin as anywhere, so small states count as if they were larger.
-        weight = (0.5 / (basis.norm(dim=1, keepdim=True) + 1e-30)).clamp(min=1)
+        weight = (_SMALL_BASIS / (basis.norm(dim=1, keepdim=True) + 1e-30)).clamp(min=1)
         origin = self.inputs(0 * z[:1])[0].float() if isinstance(self.after, Anchor) else None
         return Batch(features.float(), (weight * basis).float(), (weight * u / self.move_size).float(), origin)
 
@@ -131,8 +137,8 @@ class Encoding:
 def _encoding(before: tuple[Operation, ...], after: Gain | Anchor, labels: Labels, device: str) -> Encoding:
     features, basis = run(before, torch.tensor(labels.z, device=device))
     size = np.abs(labels.u).max(0)
-    move_size = torch.tensor(np.maximum(size, 1e-3 * size.max() + 1e-12), device=device)
-    spread = features.std(0).nan_to_num().clamp(min=0.05)
+    move_size = torch.tensor(np.maximum(size, _LEAST_MOVE * size.max() + 1e-12), device=device)
+    spread = features.std(0).nan_to_num().clamp(min=_LEAST_SPREAD)
     return Encoding(before, after, features.mean(0), spread, float(basis.square().sum(1).mean().sqrt()), move_size)
 
 
@@ -146,7 +152,7 @@ def polar_encoding(teacher: Teacher, labels: Labels, device: str, homogeneous: b
     n, lengths = teacher.problem.n, np.linalg.norm(labels.z @ teacher.coordinates.T.T, axis=1)
     usual = np.sqrt(np.mean(lengths**2))
     shape: Array = np.array(
-        [] if homogeneous else [np.clip(teacher.free_length / 2 / usual, 0.15, 4), 2 * lengths.max() / usual]
+        [] if homogeneous else [np.clip(teacher.free_length / 2 / usual, *_KNEE), 2 * lengths.max() / usual]
     )
     whiten = Dense((teacher.coordinates.T.T / usual).astype(np.float32), np.zeros(0, np.float32), relu=False)
     return _encoding((whiten, Polar(n, shape.astype(np.float32))), Gain(labels.u.shape[1], n), labels, device)

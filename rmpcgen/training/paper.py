@@ -14,6 +14,7 @@ _FULL_RATE_ROUNDS = 8  # these have dropout. After them the rate falls in a line
 _RIDGE_EVERY = 8  # rounds
 _SOAP_STEPS = 5000
 _SOAP_RATE, _SOAP_WIDTH = 0.005, 80  # the rate, and the widest layer that bears it
+_WIDTHS = 16, 32, 64  # of the outer layers, on each rung of the ladder. A wider one fits better, and takes more cycles
 
 
 class Paper(Recipe):
@@ -23,7 +24,7 @@ class Paper(Recipe):
         super().__init__(task, plain_encoding(task.training, task.device))
 
     def ladder(self) -> list[list[int]]:
-        return [[width, 2 * width, width] for width in (16, 32, 64)]
+        return [[width, 2 * width, width] for width in _WIDTHS]
 
     def start(self, hidden: Sequence[int]) -> Mlp:
         """Every kink goes through z = 0, so the network starts with f(c z) = c f(z) for each c > 0.

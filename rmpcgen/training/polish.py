@@ -17,6 +17,11 @@ from rmpcgen.training.ridge import last_layer_inputs, with_last_layer
 _STEPS = 4  # between two rounds of moving units
 _CANDIDATES = 800
 _LEVELLINGS = 5  # each doubles the worst sample's weight. More gain little on it, and raise the mean error
+# The damping at first and at most, its fall after a trial that gains, its rise after one that does not, and the trials
+# in a step. More damping gives shorter steps, which gain more often.
+_DAMPING, _MOST_DAMPING, _DAMPING_FALL, _DAMPING_RISE, _TRIALS = 1e-3, 1e3, 5, 6, 8
+_DECAY, _LEAST_DECAY = 1e-4, 1e-13  # times the squared mean error, and its floor. More gives up fit for smaller weights
+_WORST_DISCOUNT = 10  # the worst error counts so many times less than the root mean square. Less favours an even fit
 
 
 def _residual(mlp: Mlp, batch: Batch) -> Tensor:
@@ -63,14 +68,14 @@ def _marquardt(mlp: Mlp, batch: Batch, decay: float, damping: float) -> tuple[Ml
         normal, slope = J.T @ J, J.T @ _residual(mlp, batch).flatten()
         slope[-last:] += decay * theta[-last:]
         sizes = normal.diagonal()[:-last]
-        for _ in range(8):
+        for _ in range(_TRIALS):
             diagonal = torch.cat([damping * (sizes + sizes.median() + decay), theta.new_full((last,), decay)])
             parts = (theta - _solve(normal, diagonal, slope[:, None])[:, 0]).split([layer.numel() for layer in mlp])
             trial, cost = _project([part.view_as(layer) for part, layer in zip(parts, mlp, strict=True)], batch, decay)
             if cost < now:
-                mlp, now, damping = trial, cost, damping / 5
+                mlp, now, damping = trial, cost, damping / _DAMPING_FALL
                 break
-            damping = min(6 * damping, 1e3)
+            damping = min(_DAMPING_RISE * damping, _MOST_DAMPING)
     return mlp, damping
 
 
@@ -99,7 +104,7 @@ def add_units(mlp: Mlp, batch: Batch, count: int) -> Mlp:
 
 def _decay(errors: Tensor, tolerance: Tensor) -> float:
     """The ridge penalty for each sample, from their errors over the tolerance."""
-    return max(1e-13, 1e-4 * float((errors.mean() * tolerance.min()) ** 2))
+    return max(_LEAST_DECAY, _DECAY * float((errors.mean() * tolerance.min()) ** 2))
 
 
 def level(mlp: Mlp, batch: Batch, tolerance: Tensor) -> Mlp:
@@ -117,11 +122,11 @@ def level(mlp: Mlp, batch: Batch, tolerance: Tensor) -> Mlp:
 def polish(mlp: Mlp, batch: Batch, tolerance: Tensor, rounds: int, rows: int) -> Mlp:
     """Each round fits the worst samples and a random draw of the rest, about `rows` residuals in all."""
     batch, mlp, width = batch.double(), [layer.double() for layer in mlp], mlp[-2].shape[1]
-    count, damping = min(len(batch), rows // batch.target.shape[1]), 1e-3
+    count, damping = min(len(batch), rows // batch.target.shape[1]), _DAMPING
     best, least = mlp, torch.inf
     for turn in range(rounds + 1):
         errors = (_residual(mlp, batch) / tolerance).abs().amax(1)
-        if (score := float(errors.square().mean().sqrt() + errors.max() / 10)) < least:
+        if (score := float(errors.square().mean().sqrt() + errors.max() / _WORST_DISCOUNT)) < least:
             best, least = mlp, score
         if turn == rounds:
             break

@@ -6,6 +6,8 @@ import torch
 
 from rmpcgen.training.model import Batch, Mlp, activations, with_ones
 
+_SAMPLES = 10_000  # a larger batch is thinned to about so many. More choose the units more surely, and take longer
+
 
 def drop_units(mlp: Mlp, batch: Batch, index: int, keep: int) -> Mlp:
     """Shrink one hidden layer. In turn, the unit that the others best stand in for goes, and they take its part."""
@@ -23,7 +25,7 @@ def drop_units(mlp: Mlp, batch: Batch, index: int, keep: int) -> Mlp:
 
 
 def prune(mlp: Mlp, batch: Batch, hidden: Sequence[int]) -> Mlp:
-    batch = batch[:: max(1, len(batch) // 10_000)]
+    batch = batch[:: max(1, len(batch) // _SAMPLES)]
     for index, keep in enumerate(hidden):
         mlp = drop_units(mlp, batch, index, keep)
     return mlp

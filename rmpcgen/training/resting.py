@@ -16,6 +16,9 @@ _RUNS, _LEGS, _STEPS = 512, 40, 8
 _GROWTH = 0.3  # of the log of the length, over the second half of a run, that counts as ringing
 _ROUNDS = 6
 _PACE = 0.25  # of the slowest decay under that set's gain, which the penalty asks for
+_DECADES = 2  # that the runs' lengths span, down from a tenth of the edge. More looks closer to rest, and less densely
+_ROUND_STEPS, _RATE, _RUNS_A_STEP = 250, 0.0005, 48  # a higher rate calms the loop sooner, and disturbs the fit more
+_GROWTH_PRICE = 0.1  # beside the loss of imitation. More gives up accuracy to end the ringing
 
 
 class Ringing:
@@ -29,7 +32,7 @@ class Ringing:
         k = min(guard.terminal, len(guard.sets) - 1)
         self.root = loop.tensor(T * guard.table.levels(np.linalg.inv(T).T)[:, k].max())
         self.pace = 1 - _PACE * (1 - float(np.abs(np.linalg.eigvals(problem.A + problem.B @ guard.sets[k].F)).max()))
-        self.lengths = 10 ** (-1 - 2 * torch.rand(_RUNS)).to(self.root)
+        self.lengths = 10 ** (-1 - _DECADES * torch.rand(_RUNS)).to(self.root)
         self.starts = torch.randn(_RUNS, recipe.problem.n).to(self.root)
         self.plants = torch.arange(_RUNS, device=self.root.device) % len(loop.AB)
 
@@ -56,15 +59,15 @@ class Ringing:
         best, fewest = mlp, len(z)
 
         def penalised(trial: Mlp) -> Tensor:
-            some = torch.randint(len(z), (48,))
+            some = torch.randint(len(z), (_RUNS_A_STEP,))
             growth = self._leg(trial, z[some], plants[some])[1] / _STEPS
-            return loss(trial) + 0.1 * (growth + 2 * (1 - self.pace)).relu().mean()
+            return loss(trial) + _GROWTH_PRICE * (growth + 2 * (1 - self.pace)).relu().mean()
 
         for turn in range(_ROUNDS):
             if not fewest:
                 break
             self.recipe.task.progress("Calming the loop at rest", turn, _ROUNDS)
-            mlp = preconditioned_descent(mlp, penalised, self.recipe.steps(250), 0.0005, "", silent)
+            mlp = preconditioned_descent(mlp, penalised, self.recipe.steps(_ROUND_STEPS), _RATE, "", silent)
             found = self.ringing(mlp)
             if len(found[0]) < fewest and acceptable(mlp):
                 best, fewest = mlp, len(found[0])

@@ -9,6 +9,8 @@ from rmpcgen.problem import Problem
 from rmpcgen.problem.lqr import factor, nominal_lqr, settling_steps
 from rmpcgen.training.model import Encoding, Mlp, predict
 
+_LONGEST = 300  # samples in a run. More follow a slow loop further toward rest, and take longer
+
 
 def tamed(z: Tensor, gradient: Tensor) -> Tensor:
     """A run that passes a steep part of the law has a gradient that grows without bound, and would drown the others."""
@@ -38,7 +40,7 @@ class Rollouts(Plants):
         super().__init__(problem, encoding.mean.device)
         self.encoding, self.AB, self.size = encoding, self.tensor(problem.AB), encoding.move_size.float()
         self.harm = self.tensor(factor(nominal_lqr(problem)[0]) @ problem.AB).mT
-        self.whole_run = min(300, 2 * settling_steps(problem))
+        self.whole_run = min(_LONGEST, 2 * settling_steps(problem))
 
     def _plants(self, steps: int, count: int) -> Tensor:
         """Vertex sequences, from ones that never switch to ones that switch at every step."""

@@ -15,6 +15,12 @@ from rmpcgen.training.recipes import Recipe
 _LAST_RETRIES, _NEAR_MISS = 2, 5  # for the best of a ladder that ended within so many times eta
 _PRUNINGS, _ROOM_TO_PRUNE = 3, 0.6  # at most so many, each from a miss under this. From a larger one they seldom pass
 _KEPT = 0.75  # of each layer's units, by one pruning
+# Of each layer's units, that a step toward the budget keeps: before training, and after it. More ends nearer to the
+# budget, in more steps.
+_KEPT_UNTRAINED, _KEPT_TRAINED = 0.85, 0.9
+_USUAL_INPUTS, _USUAL_OUTPUTS = 8, 2  # that every rung is taken to have, where their sizes are compared
+_LEAP = 4  # times the size: no larger rung is skipped. More climbs faster, and may pass over one that would do
+_STAND_IN = 0.1  # the spread of random weights that stand in for a trained last layer, where the budget is judged
 
 
 @dataclass(frozen=True)
@@ -34,12 +40,12 @@ def widest_that_fits(hidden: list[int], affords: Callable[[list[int]], bool]) ->
     while not affords(hidden):
         if max(hidden) == 1:
             return []
-        hidden = _narrower(hidden, 0.85)
+        hidden = _narrower(hidden, _KEPT_UNTRAINED)
     return hidden
 
 
 def _size(hidden: list[int]) -> int:
-    return sum(a * b for a, b in zip([8, *hidden], [*hidden, 2], strict=True))
+    return sum(a * b for a, b in zip([_USUAL_INPUTS, *hidden], [*hidden, _USUAL_OUTPUTS], strict=True))
 
 
 class Search:
@@ -69,7 +75,7 @@ class Search:
 
         def affords(widths: list[int]) -> bool:
             mlp = random_mlp(widths, self.recipe.batch)
-            return self.fits(self.recipe.encoding.network([*mlp[:-1], 0.1 * torch.randn_like(mlp[-1])]))
+            return self.fits(self.recipe.encoding.network([*mlp[:-1], _STAND_IN * torch.randn_like(mlp[-1])]))
 
         if not (found := widest_that_fits(hidden, affords)):
             raise CheckError("No network fits in [budget] beside the guard: raise it, or set network.hidden = [].")
@@ -96,7 +102,9 @@ class Search:
             if miss <= 1 or hidden != ladder[0]:
                 break
             # Errors fall about in proportion to the size at best, so rungs that cannot close the gap are skipped.
-            ladder = [rung for rung in ladder[1:] if _size(rung) >= min(miss, 4) * _size(hidden) or rung == ladder[-1]]
+            ladder = [
+                rung for rung in ladder[1:] if _size(rung) >= min(miss, _LEAP) * _size(hidden) or rung == ladder[-1]
+            ]
         miss, mlp = min(found, key=itemgetter(0))
         for _ in range(_LAST_RETRIES):
             if not 1 < miss < _NEAR_MISS:
@@ -109,5 +117,5 @@ class Search:
                 break
             mlp = smaller
         while max(widths(mlp)) > 1 and not self.fits(self.recipe.encoding.network(mlp)):
-            self._note(mlp := self._pruned(mlp, _narrower(widths(mlp), 0.9)))
+            self._note(mlp := self._pruned(mlp, _narrower(widths(mlp), _KEPT_TRAINED)))
         return mlp
