@@ -23,10 +23,15 @@ from rmpcgen.tuning.linear import best_linear_law
 
 LEAST_GAIN = 0.01  # of the cost, for which a network, or a wider one, is worth its cycles
 _ROUNDING = 0.004  # of an input's usual range, that integer weights may change a move
+_ROUNDING_SHARE = 0.99  # of the states, where that must hold. More needs finer weights
+_UNITS, _WIDTHS = 8, (16, 48)  # for each state and further input, and their range. More can gain, and takes cycles
+# Runs, and states along them, on which integer weights are judged: for the budget, and for the network that is shipped.
+_BUDGET_RUNS, _RUNS, _STATES = 128, 384, 2000
+_STAND_IN = 0.1  # the spread of random weights that stand in for a trained last layer, where the budget is judged
 
 
 def _default_widths(problem: Problem) -> list[int]:
-    return [int(np.clip(8 * (problem.n + problem.m - 1), 16, 48))] * 2
+    return [int(np.clip(_UNITS * (problem.n + problem.m - 1), *_WIDTHS))] * 2
 
 
 def _proposer(network: Network, n: int) -> Proposer:
@@ -36,7 +41,7 @@ def _proposer(network: Network, n: int) -> Proposer:
 def _learned(network: Network, given: torch.Tensor, linear: Linear) -> Learned:
     z = given[:, : network.inputs].double().cpu()
     allowed = _ROUNDING * np.minimum(linear.bound, 2).astype(float)
-    quantisation = QuantisationTarget(z.numpy(), run(network.operations, z)[0].numpy(), allowed, 0.99)
+    quantisation = QuantisationTarget(z.numpy(), run(network.operations, z)[0].numpy(), allowed, _ROUNDING_SHARE)
     return Learned(network, quantisation, linear_law=linear)
 
 
@@ -65,12 +70,12 @@ def tune(
         if wanted.hidden == []:
             return alone
         form, rival = _form(guarded, task, wanted.recipe), _proposer(alone.network, n)
-        met = guarded.under_way(rival, form.is_lively, 128, 2000)[1]
+        met = guarded.under_way(rival, form.is_lively, _BUDGET_RUNS, _STATES)[1]
 
         def affords(hidden: list[int]) -> bool:
             with torch.random.fork_rng(devices=[]):
                 mlp = form.start(hidden)
-                mlp[len(hidden)] = 0.1 * torch.randn_like(mlp[len(hidden)])
+                mlp[len(hidden)] = _STAND_IN * torch.randn_like(mlp[len(hidden)])
                 return fits(_learned(form.network(mlp), met, linear))
 
         if not (hidden := wanted.hidden or widest_that_fits(_default_widths(guarded.problem), affords)):
@@ -85,4 +90,4 @@ def tune(
             # A narrower one must still gain over the linear law.
             mlp = training.narrowest(mlp, hidden, min(LEAST_GAIN, saving / 2))
         network = form.network(mlp)
-        return _learned(network, guarded.under_way(_proposer(network, n), form.is_lively, 384, 2000)[1], linear)
+        return _learned(network, guarded.under_way(_proposer(network, n), form.is_lively, _RUNS, _STATES)[1], linear)

@@ -28,6 +28,16 @@ _SETBACK = 0.02  # of the cost: a round that adds more is undone
 _LIMIT_PRICE, _REFUSAL_PRICE = 0.07, 0.04
 _WASTE_PRICE = 0.003  # on the part of a move that the clip takes off, where the cost has no gradient
 _ROOM = 0.002  # of each limit, that the network is trained to leave
+# A refused move counts by this power of the share of the cost-to-go that is left, while the state has stayed under this
+# level of some set. A higher power favours early steps, and a higher level follows runs further out.
+_EARLINESS, _STRETCH = 0.25, 1.2
+_MARGIN = 0.99  # of each of the guard's thresholds, that moves are trained to stay under
+_LIMIT_BEND, _REFUSAL_BEND = 3, 5  # each penalty grows only as a logarithm once its excess passes one over this
+_TAUGHT_BATCH, _TAUGHT_RATE = 256, 0.005  # for the fit to the teacher. A larger batch is less noisy, and takes longer
+_AFTER_GAIN, _AFTER_NO_GAIN = 0.8, 0.6  # of the rate, for the next round. Less settles sooner, and may stop short
+# Guarded runs, and the states along them: to start later runs from, and to choose the units to drop. More are more
+# varied, and take longer.
+_SOURCES, _STARTS, _STATES = 384, 8192, 4000
 
 
 class _Loss:
@@ -45,14 +55,14 @@ class _Loss:
         values = (torch.cat([runs.z[:-1], runs.u], 2) - cases.moved) @ self.guard_penalty.rows.T
         room = torch.minimum((high - low) / 2, 2 * torch.minimum(high, -low).abs())
         over = torch.maximum(values - high, low - values) / room + _ROOM
-        return (3 * torch.nn.functional.pad(over, (0, 1)).amax(2).sum(0)).log1p() / 3
+        return (_LIMIT_BEND * torch.nn.functional.pad(over, (0, 1)).amax(2).sum(0)).log1p() / _LIMIT_BEND
 
     def _refused(self, cases: Cases, runs: Runs) -> Tensor:
         """Early steps count most, and none after the run has left the sets."""
         to_go, n = self.job.to_go(cases, runs.z[:-1].detach()), runs.z.shape[2]
         z, u = runs.z[:-1] - cases.moved[:, :n], runs.u - cases.moved[:, n:]
-        weights = (to_go / to_go[0]).clamp(max=1) ** 0.25 * self.guard_penalty.holds(z, 1.2).cummin(0).values
-        return ((5 * self.guard_penalty(z, u, 0.99)).log1p() * weights).sum(0)
+        weights = (to_go / to_go[0]).clamp(max=1) ** _EARLINESS * self.guard_penalty.holds(z, _STRETCH).cummin(0).values
+        return ((_REFUSAL_BEND * self.guard_penalty(z, u, _MARGIN)).log1p() * weights).sum(0)
 
     def __call__(self, mlp: Mlp) -> Tensor:
         cases = self.guarded.draw(_RUNS // 2) + self.later[torch.randint(len(self.later), (_RUNS // 2,))]
@@ -74,10 +84,10 @@ def _taught(guarded: Guarded, form: Form, start: Mlp, labels: Labels, steps: int
     size = u.abs().amax(0) + 1e-9
 
     def error(mlp: Mlp) -> Tensor:
-        some = torch.randint(len(u), (256,))
+        some = torch.randint(len(u), (_TAUGHT_BATCH,))
         return ((form.proposer(mlp)(given[some]) - u[some]) / size).abs().mean()
 
-    return preconditioned_descent(start, error, steps, 0.005, "", silent)
+    return preconditioned_descent(start, error, steps, _TAUGHT_RATE, "", silent)
 
 
 class CostTraining:
@@ -99,13 +109,13 @@ class CostTraining:
             self.progress(stage, turn, rounds)
             if 2 * turn >= rounds and not enough < least < rival:
                 break
-            self.loss.later = self.guarded.under_way(self.form.proposer(mlp), self.form.is_lively, 384, 8192)[0]
+            self.loss.later = self.guarded.under_way(self.form.proposer(mlp), self.form.is_lively, _SOURCES, _STARTS)[0]
             steps = max(1, round(_ROUND_STEPS * most_rounds * self.effort / rounds))
             mlp = preconditioned_descent(mlp, self.loss, steps, rate, "", silent)
             if (found := self._score(mlp)) < least:
-                best, least, rate = mlp, found, 0.8 * rate
+                best, least, rate = mlp, found, _AFTER_GAIN * rate
             else:
-                mlp, rate = (best, rate / 2) if found > least + _SETBACK else (mlp, 0.6 * rate)
+                mlp, rate = (best, rate / 2) if found > least + _SETBACK else (mlp, _AFTER_NO_GAIN * rate)
         return best
 
     def train(self, hidden: list[int], labels: Labels, rival: float) -> Mlp:
@@ -122,7 +132,7 @@ class CostTraining:
         Each trial drops units from the narrowest network that passed, and trains on from there.
         """
         guarded, form, best = self.guarded, self.form, self.form.proposer(mlp)
-        met, most = guarded.under_way(best, form.is_lively, 384, 4000)[1], self._score(mlp) + allowed
+        met, most = guarded.under_way(best, form.is_lively, _SOURCES, _STATES)[1], self._score(mlp) + allowed
         too_narrow, enough = _TOO_NARROW, max(hidden)
         for _ in range(_NARROWINGS):
             if not too_narrow < (width := round((too_narrow * enough) ** 0.5)) < enough:

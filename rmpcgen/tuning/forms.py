@@ -26,6 +26,13 @@ _NOISE_ROOM = 3  # times the sensor's error, that this zone holds: at rest the l
 _RUNG, _MOST_RUNGS = 10, 3  # the state is read at scales about so many times apart
 _NOTABLE = 0.05  # of a limit's room: if the aim moves the rest by less, the network need not read it
 _GAIN_STEP = 0.3  # of the first gain, for a weight of one
+_AT_REST = 1e-3  # scaled: a plain network's later runs do not start from a smaller state
+_RUNS, _SAMPLES = 512, 30  # of the linear law, whose states set the features' scales. More samples weigh toward rest
+_FAR_QUANTILE = 0.99  # of those states, that counts as the farthest. More lets a few stray runs set the scales
+# A state is read alone up to so many times the most that it reached, or up to this scaled size. More clips it less
+# often, and reads it less finely.
+_HEADROOM, _LEAST_SCALE = 1.1, 1e-3
+_OVERLAP = 1.25  # states count from so many times inside the zone's edge. More spends runs where the layers are silent
 
 
 class Form(Protocol):
@@ -55,7 +62,7 @@ class Plain:
         return replace(self.encoding.network(mlp), aims_at_goal=True)
 
     def is_lively(self, given: Tensor) -> Tensor:
-        return given[:, : self.n].abs().amax(1) > 1e-3
+        return given[:, : self.n].abs().amax(1) > _AT_REST
 
     def pruned(self, mlp: Mlp, hidden: list[int], given: Tensor) -> Mlp:
         features, basis = self.encoding.inputs(given[:, : self.n])
@@ -72,13 +79,13 @@ def _features(problem: Problem, K: Array, bound: Array, aim_rest: Array, given: 
     n, T, limits = problem.n, riccati_coordinates(problem).T, resolved_limits(problem)
     rows = np.reshape([each.row for each in limits], (-1, n + problem.m))
     rooms = np.array([min(each.high - each.centre, each.centre - each.low) for each in limits])
-    far = np.quantile(np.linalg.norm(given[:, :n] @ T.T, axis=1), 0.99) + 1e-12
+    far = np.quantile(np.linalg.norm(given[:, :n] @ T.T, axis=1), _FAR_QUANTILE) + 1e-12
     met = rooms / (np.linalg.norm(rows @ np.vstack([np.eye(n), K]) @ np.linalg.inv(T), axis=1) + 1e-300)
     near = np.clip(met.min(initial=np.inf), _NEAREST * far, _FARTHEST * far)
     near = max(near, _NOISE_ROOM * np.linalg.norm(np.abs(T) @ problem.sensor))
     rungs = int(np.clip(np.round(np.log(far / near) / np.log(_RUNG)), 1, _MOST_RUNGS))
     on_z = [T / scale for scale in np.geomspace(near, far, rungs, endpoint=False)]
-    on_z += [np.diag(1 / np.maximum(1.1 * np.abs(given[:, :n]).max(0), 1e-3)), K / bound[:, None]]
+    on_z += [np.diag(1 / np.maximum(_HEADROOM * np.abs(given[:, :n]).max(0), _LEAST_SCALE)), K / bound[:, None]]
     moved = np.abs(given[:, n:] @ (rows @ aim_rest).T).max(0)
     notable = np.argsort(-moved / rooms)[: min(n + problem.m, (moved > _NOTABLE * rooms).sum())]
     readings = np.eye(aim_rest.shape[1])[aim_rest.shape[1] - problem.frame.n_measured :]
@@ -95,7 +102,7 @@ class Windowed:
     def __init__(self, guarded: Guarded) -> None:
         job, problem, K = guarded.job, guarded.problem, first_gain(guarded)
         self.problem, self.first_gain, self.bound = problem, job.tensor(K), job.tensor(linear_law(problem, K).bound)
-        self.met = guarded.run(clipped(self.first_gain, self.bound), guarded.draw(512)).given[:30].flatten(0, 1)
+        self.met = guarded.run(clipped(self.first_gain, self.bound), guarded.draw(_RUNS)).given[:_SAMPLES].flatten(0, 1)
         arrays = (each.cpu().numpy() for each in (self.bound, job.aim_rest, self.met))
         self.features = job.tensor(_features(problem, K, *arrays))
         self.window = Window(self.features.shape[1], problem.n)
@@ -103,7 +110,7 @@ class Windowed:
         self.gain_steps = job.tensor(_GAIN_STEP * np.linalg.norm(K @ np.linalg.inv(T), axis=1)[:, None]), job.tensor(T)
 
     def start(self, hidden: list[int]) -> Mlp:
-        features, basis = apply_window(self.window, self.met[: 4 * 512] @ self.features)
+        features, basis = apply_window(self.window, self.met[: 4 * _RUNS] @ self.features)
         layers = random_mlp(hidden, Batch(features, basis, features[:, : self.problem.m]))
         return [*layers, torch.zeros_like(self.first_gain)]
 
@@ -128,7 +135,7 @@ class Windowed:
 
     def is_lively(self, given: Tensor) -> Tensor:
         """A little inside the linear law's zone too, so that the two laws meet well."""
-        return apply_window(self.window, 1.25 * given @ self.features)[1][:, 0] > 0
+        return apply_window(self.window, _OVERLAP * given @ self.features)[1][:, 0] > 0
 
     def pruned(self, mlp: Mlp, hidden: list[int], given: Tensor) -> Mlp:
         features, basis = apply_window(self.window, given @ self.features)

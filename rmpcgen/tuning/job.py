@@ -32,6 +32,14 @@ _MIDDLE = 0.25  # the share of runs on the middle plant
 # The shares of runs whose plant changes at random, and of those where it does harm. A plant that has setpoints mostly
 # keeps its parameters while it follows them.
 _RESTLESS, _RESTLESS_WITH_SETPOINTS = (0.25, 0.15), (0.08, 0.04)
+# The shares of other kinds of run. A larger one tunes the proposer more for that kind, at the cost of the others.
+_EXTREME = 0.5  # the disturbance is at a corner of its box
+_NOISY, _NOISY_WITH_INTEGRATOR = 0.7, 0.3  # it changes in each sample
+_MOVES, _SHORT, _AT_REST = 0.7, 0.4, 0.6  # the setpoint changes; and of those, by a short way, and from rest
+_SMALL = 0.25  # the start is drawn in toward rest
+_RUNNING, _LOAD_STEPS = 0.7, 0.3  # with an integrator: the loop was at rest before; and under another load or plant
+_SCALES = -2, 0  # of short moves and small starts, in powers of ten. Lower ones weigh the cost near rest more
+_SETPOINT_SHAPE = 0.6  # of the beta distribution of setpoints. One is uniform, and less favours the ends of the range
 
 
 @dataclass(frozen=True)
@@ -138,7 +146,7 @@ class Job(Plants):
             return rng.random((count, 1)) < share
 
         def plants_and_loads() -> tuple[Array, Array]:
-            shares = np.where(some(0.5), rng.random((count, len(problem.w_max))).round(), rng.random((count, 1)))
+            shares = np.where(some(_EXTREME), rng.random((count, len(problem.w_max))).round(), rng.random((count, 1)))
             plant = np.where(
                 some(_MIDDLE * (not problem.frame.measured))[:, 0],
                 len(problem.A),
@@ -146,20 +154,20 @@ class Job(Plants):
             )
             return plant, problem.w_min + (problem.w_max - problem.w_min) * shares
 
-        (plant, w), is_noisy = plants_and_loads(), some(0.3 if problem.frame.loads else 0.7)
+        (plant, w), is_noisy = plants_and_loads(), some(_NOISY_WITH_INTEGRATOR if problem.frame.loads else _NOISY)
         centre = (problem.w_min + problem.w_max) / 2
         w = np.where(is_noisy, centre, w)
-        start, goal = low + (high - low) * rng.beta(0.6, 0.6, (2, count, len(low)))
-        moves = some(0.7 * bool(len(low)))
-        goal = start + moves * (goal - start) * np.where(some(0.4), 10 ** rng.uniform(-2, 0, (count, 1)), 1)
-        scale = np.where(some(0.25), 10 ** rng.uniform(-2, 0, (count, 1)), 1) * ~(moves & some(0.6))
+        start, goal = low + (high - low) * rng.beta(_SETPOINT_SHAPE, _SETPOINT_SHAPE, (2, count, len(low)))
+        moves = some(_MOVES * bool(len(low)))
+        goal = start + moves * (goal - start) * np.where(some(_SHORT), 10 ** rng.uniform(*_SCALES, (count, 1)), 1)
+        scale = np.where(some(_SMALL), 10 ** rng.uniform(*_SCALES, (count, 1)), 1) * ~(moves & some(_AT_REST))
         away = self._starts[rng.integers(len(self._starts), size=count)] * scale
         moved = self._readings(plant, start)[1]
         before = start @ self.dynamics.rest.T + moved
         load = np.zeros((count, len(self.most_load)))
         if problem.frame.loads:
             # The loop was at rest before, on this plant or another, or it has only now been switched on.
-            (other, other_w), changed, running = plants_and_loads(), some(0.3), some(0.7)
+            (other, other_w), changed, running = plants_and_loads(), some(_LOAD_STEPS), some(_RUNNING)
             other = np.where((self.parameters[other] == self.parameters[plant]).all(1), other, plant)
             earlier = self._rest(np.where(changed[:, 0], other, plant), start, np.where(changed, other_w, w))
             before, away = np.where(running, earlier, before), away * ~(changed & running & ~moves)
