@@ -59,8 +59,8 @@ class Guarded:
             policy.set_reference(frame.tracking.r0 + cases.goal.double().cpu().numpy() * scale)
         return policy
 
-    def run(self, propose: Proposer, cases: Cases) -> Runs:
-        """Every call meets the same noise and the same changes of plant."""
+    def run(self, propose: Proposer, cases: Cases, copies: int = 1) -> Runs:
+        """Every call, and each of the `copies` of one list of cases, meets the same noise and changes of plant."""
         proposals: list[Array] = []
         policy = self._policy(cases, proposals)
 
@@ -71,11 +71,11 @@ class Guarded:
 
         with torch.no_grad(), torch.random.fork_rng(devices=[]):
             torch.manual_seed(0)
-            return self.job.run(propose, cases, self.steps, guard)
+            return self.job.run(propose, cases, self.steps, guard, copies)
 
-    def scores(self, propose: Proposer, cases: Cases) -> tuple[Tensor, Tensor]:
+    def scores(self, propose: Proposer, cases: Cases, copies: int = 1) -> tuple[Tensor, Tensor]:
         """Each run's log cost, by which a small step counts as much as a large one, and the price of its overrides."""
-        job, runs = self.job, self.run(propose, cases)
+        job, runs = self.job, self.run(propose, cases, copies)
         to_go = job.to_go(cases, runs.z[:-1])
         moving = to_go > _AT_REST * to_go[0]
         changed = (runs.u - job.limited(cases, runs.z[:-1], runs.wanted)).abs().amax(2) > _UNCHANGED

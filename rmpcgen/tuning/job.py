@@ -212,10 +212,14 @@ class Job(Plants):
         moved = cases.moved + (cases.slopes @ (y[:, : frame.nx] @ tracked.T - cases.goal)[:, :, None])[:, :, 0]
         return (y - moved) @ self.middle.T + moved[:, : frame.nx]
 
-    def run(self, propose: Proposer, cases: Cases, steps: int, guard: Filter | None = None) -> Runs:
-        """With no guard, moves are only clipped, and gradients pass through."""
+    def run(self, propose: Proposer, cases: Cases, steps: int, guard: Filter | None = None, copies: int = 1) -> Runs:
+        """With no guard, moves are only clipped, and gradients pass through.
+
+        The cases may be so many `copies` of one list. Each copy then meets the same noise and changes of plant.
+        """
         n, nx, hostile = self.problem.n, self.problem.frame.nx, torch.nonzero(cases.unrest < 0)[:, 0]
-        plants, disturbances, errors = self._schedule(cases, steps)
+        schedule = self._schedule(cases[: len(cases) // copies], steps)
+        plants, disturbances, errors = (torch.cat([each] * copies, 1) for each in schedule)
         pushes = torch.einsum("tgij,tgj->tgi", self.D[plants], disturbances)
         z, load, predicted = cases.z, cases.load, None
         aim = torch.cat([cases.goal, load, cases.q], 1)

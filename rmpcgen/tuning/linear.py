@@ -31,7 +31,7 @@ def first_gain(guarded: Guarded) -> Array:
 
 
 class _Contest:
-    """Scores gains on the same cases. One that leaves more plants ringing than the first gain does cannot win."""
+    """Scores gains on the same cases and noise. One that leaves more plants ringing than the first cannot win."""
 
     def __init__(self, guarded: Guarded, first: Array) -> None:
         self.guarded, self.stable = guarded, guarded.stable_vertices(first)
@@ -40,7 +40,7 @@ class _Contest:
     def scores(self, gains: list[Array], cases: Cases) -> Array:
         law = clipped(self.guarded.job.tensor(np.array(gains)).repeat_interleave(len(cases), 0), self.bound)
         repeated = cases[torch.arange(len(cases)).repeat(len(gains))]
-        scores = torch.add(*self.guarded.scores(law, repeated)).view(len(gains), -1).mean(1).cpu().numpy()
+        scores = torch.add(*self.guarded.scores(law, repeated, len(gains))).view(len(gains), -1).mean(1).cpu().numpy()
         return np.where([self.guarded.stable_vertices(each) >= self.stable for each in gains], scores, np.inf)
 
     def winner(self, holder: Array, rivals: list[Array], cases: Cases) -> Array:

@@ -12,6 +12,7 @@ from rmpcgen.runner.calls import Op
 from rmpcgen.runner.status import Answer
 from rmpcgen.tuning.choice import _proposer
 from rmpcgen.tuning.guarded import Guarded
+from rmpcgen.tuning.linear import _Contest, first_gain
 from rmpcgen.verification.loop import Compiled
 
 
@@ -64,6 +65,15 @@ def test_the_loop_that_is_trained_is_the_loop_that_is_emitted(built):
     moves = torch.tensor(np.array([policy(z.double().numpy())[0] for z in runs.z[:40]]))
     assert runs.load.abs().max() > 0.05
     assert (moves - runs.u[:40]).abs().amax((0, 2)).quantile(0.7) < 1e-3
+
+
+def test_rival_gains_meet_the_same_noise(built):
+    machine = machine_for(built("delay"))[1]
+    guarded = Guarded(machine, machine.code.problem, "cpu", 0)
+    gain = first_gain(guarded)
+    first, copy, other = _Contest(guarded, gain).scores([gain, gain, 0.9 * gain], guarded.judged[:16])
+    assert guarded.problem.sensor.any()
+    assert first == pytest.approx(copy, abs=1e-5) != other
 
 
 def test_a_network_that_gains_nothing_is_not_shipped(tmp_path):
