@@ -14,6 +14,7 @@ from rmpcgen.certificate import design
 from rmpcgen.emit.source import c_files
 from rmpcgen.network import Network
 from rmpcgen.pipeline import checks
+from rmpcgen.problem import enclosure
 from rmpcgen.verification.coverage import cover
 
 gc.set_threshold(100_000)  # as the command line does
@@ -35,6 +36,11 @@ SPECS = {
 EXTRAS = dict.fromkeys(["cruise", "table"], ("cmake", "arduino", "selftest")) | dict.fromkeys(
     ["encoder", "drive"], ("selftest", "fmu")
 )
+
+
+def pytest_collection_modifyitems(items):
+    """The tutorial takes longest, so it goes first: at the end it would leave the other worker idle."""
+    items.sort(key=lambda item: "tutorial" not in item.name)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -72,11 +78,34 @@ def _each_search_once(shared):
 
 
 @pytest.fixture(scope="session", autouse=True)
+def _each_enclosure_once():
+    """Hundreds of tests open the same few folders, and each time the same plants are enclosed."""
+    found = {}
+
+    def remembered(function, key_of):
+        def call(*arguments):
+            if (key := key_of(*arguments)) not in found:
+                found[key] = function(*arguments)
+            return found[key].copy()
+
+        return call
+
+    bends = remembered(enclosure.parameter_bends, lambda each: repr((each.corners.tolist(), each.ranges, each.dt)))
+    residuals = remembered(enclosure.residuals, lambda *arrays: hashlib.sha256(pickle.dumps(arrays)).digest())
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(enclosure, "parameter_bends", bends)
+        patch.setattr(enclosure, "residuals", residuals)
+        patch.setattr("rmpcgen.problem.between.residuals", residuals)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
 def full_polytope_work():
-    """Its usual amount. A test searches less long for polytopes, and times fewer calls. Neither is part of a proof."""
+    """Its usual amount. A test searches less long for sets, and times fewer calls. Neither is part of a proof."""
     usual = design._WORK
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(design, "_WORK", (usual[0] / 3, usual[1] / 20))
+        patch.setattr("rmpcgen.certificate.ellipsoids._ROUNDS", 3)
         patch.setattr("rmpcgen.verification.budget._MOST_CALLS", 40)
         yield usual
 

@@ -149,8 +149,7 @@ class Margins:
         """For a state in the set: the most that y reaches, and how far the applied move is off the clipped F z."""
         n, extent = self.n, shape.extent
         error = self.plant.sensor + self.sample_error(extent)
-        gain = np.pad(F, ((0, 0), (0, self.d - n)))
-        wanted = np.maximum(shape.support(gain), shape.support(-gain)) + np.abs(F) @ error
+        wanted = shape.support(shape.at_origin(np.vstack([F, -F]))).reshape(2, -1).max(0) + np.abs(F) @ error
         reached = np.maximum(wanted, (extent[:n] + error)[n - self.m :]) if len(self.lower) > 1 else wanted
         rounding = self._factor_error(F, self.formats.gain.signal(F)) @ (extent[:n] + error) + self.unit
         move_error = SPARE * (rounding + 2 * (self.offset[self.d :] + self.relative * reached))

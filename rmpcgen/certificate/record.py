@@ -12,6 +12,7 @@ from rmpcgen.records import Array
 # A refused move is corrected to within 1/16 of its distance from the fallback's. Each bisection is one more test in the
 # longest step. On the benchmark's jobs two more would save under 0.6% of the cost, and one fewer would add up to 2%.
 BISECTIONS = 4
+CALLER_BISECTIONS = 6  # to within 1/64 in NAME_guard, since the caller's controller was not tuned to the guard
 
 
 @dataclass(frozen=True)

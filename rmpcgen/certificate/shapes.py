@@ -83,6 +83,12 @@ class Ellipsoid(_Shape):
         z = self.bound[0] * image / (np.linalg.norm(image, axis=1, keepdims=True) + 1e-300) @ self.inverse.T
         return np.hstack([z, np.where(directions[:, self.n :] > 0, self.setpoints[1], self.setpoints[0])])
 
+    def support(self, directions: Array) -> Array:
+        """In closed form, which the search for ellipsoids asks for thousands of times."""
+        image = directions[:, : self.n] @ self.inverse
+        on_z = self.bound[0] * np.sqrt((image * image).sum(1))
+        return np.asarray(on_z + box_support(directions[:, self.n :], self.setpoints) if self.setpoints.size else on_z)
+
     def measures(self, s: Array) -> Array:
         return np.asarray(np.linalg.norm(s[..., : self.n] @ self.rows.T, axis=-1, keepdims=True))
 

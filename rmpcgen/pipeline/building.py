@@ -9,6 +9,7 @@ from threadpoolctl import threadpool_limits
 
 from rmpcgen.certificate.design import design_tables
 from rmpcgen.certificate.guard import make_guard
+from rmpcgen.certificate.record import BISECTIONS
 from rmpcgen.dataset import make_dataset
 from rmpcgen.errors import InputError
 from rmpcgen.estimator import without_estimator
@@ -44,9 +45,9 @@ def _with(draft: Controller, learned: Learned) -> Controller:
 
 
 def _guard_alone(draft: Controller) -> Machine:
-    """With no estimator either, so that it takes the guard's own state."""
+    """With no estimator either, so that it takes the guard's own state. It corrects a move as NAME_step will."""
     delivery, alone = choose_delivery("host"), replace(draft, problem=without_estimator(draft.problem))
-    with compiled(make_code(alone, delivery), delivery.target) as (host, _):
+    with compiled(replace(make_code(alone, delivery), caller_bisections=BISECTIONS), delivery.target) as (host, _):
         return host
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from rmpcgen.certificate import Guard, Table
+from rmpcgen.certificate.record import CALLER_BISECTIONS
 from rmpcgen.dataset import Layout
 from rmpcgen.goal import Goal
 from rmpcgen.network import Linear, Network
@@ -65,6 +66,7 @@ class Code:
     integer: IntegerNetwork | None
     kernel: Kernel
     state_bytes: int = 0
+    caller_bisections: int = CALLER_BISECTIONS
 
     @property
     def name(self) -> str:

@@ -52,7 +52,7 @@ class Constants:
         self.M, self.limits = guard.M * self.per_unit, guard.limit_rows * self.per_unit
         self.aims_at_goal, self.has_loads = code.network.aims_at_goal, bool(code.problem.frame.loads)
         self.load_entries = code.problem.frame.load_entries
-        self.is_observed = bool(code.problem.estimator)
+        self.is_observed, self.caller_bisections = bool(code.problem.estimator), code.caller_bisections
         if self.has_loads:
             self.load_factors = load_factors(code.problem.frame, self.io)
             self.middle, self.tracked = (
@@ -382,7 +382,7 @@ class Reference:
             state["started"] |= state["sure"]
         return bool(state["sure"])
 
-    def _filter(self, proposal: Rough | None, may_slide: bool) -> tuple[Rough, bool]:
+    def _filter(self, proposal: Rough | None, by_caller: bool) -> tuple[Rough, bool]:
         """The move, and whether it is the proposal."""
         guard, state, arrived = self.guard, self.state, self._has_arrived()
         in_hard_set, settled = state["set"] < guard.hard, arrived and state["set"] < guard.terminal
@@ -390,6 +390,7 @@ class Reference:
         limits = len(guard.limit_rows) if in_hard_set else guard.hard_limits
         sets = guard.terminal if settled else guard.hard if in_hard_set else len(guard.sets)
         widest = guard.widest_hard if in_hard_set else guard.widest
+        may_slide, bisections = by_caller or self.c.aims_at_goal, self.c.caller_bisections if by_caller else BISECTIONS
         slides_in = widest if may_slide and len(self.v) and not settled else None
         state["clock"] = guard.patience if settled or self._aims_beyond() else max(0, state["clock"] - 1)
         if state["given_up"] and arrived and not self._is_far():
@@ -400,7 +401,7 @@ class Reference:
         if not state["clock"]:
             self._expect(u)
         tried = range(sets) if sets == guard.terminal else [widest]
-        for _ in range(BISECTIONS if state["clock"] and proposal else 0):
+        for _ in range(bisections if state["clock"] and proposal else 0):
             assert proposal
             slack = (
                 np.maximum(u[1], proposal[1])
@@ -433,7 +434,7 @@ class Reference:
             ).any()
             proposal, is_confined = self._changes(proposal)
             changed |= is_confined
-        u, kept = self._filter(proposal, by_caller or self.c.aims_at_goal)
+        u, kept = self._filter(proposal, by_caller)
         if self.c.has_loads and not self.c.is_observed:
             self._predict_middle(u)
         if state["given_up"] or (self._aims_beyond() and not self._can_hold()):

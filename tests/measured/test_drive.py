@@ -192,7 +192,7 @@ def test_the_c_has_no_warnings_and_calls_no_library(machine, tmp_path, name):
 def test_the_self_test_passes_unless_the_feedforward_is_changed(copy, table):
     folder = copy("drive")
     if table:
-        edit(folder / "motor_drive.c", rf"= (MOTOR_DRIVE_DOT\(MOTOR_DRIVE_{table})", r"= 0.9f * \1")
+        edit(folder / "motor_drive.c", rf"= (MOTOR_DRIVE_SPARSE_DOT\(MOTOR_DRIVE_{table})", r"= 0.9f * \1")
     call, verdict = "motor_drive_selftest", "< 3" if table else "!= 0"
     (folder / "main.c").write_text(f"int {call}(void);\nint main(void) {{ return {call}() {verdict}; }}\n")
     sh("cc", "-Wall", "-Wextra", "-Werror", *folder.glob("*.c"), "-o", folder / "app")

@@ -118,7 +118,7 @@ def test_a_spoiled_constant_fails(proof, field, factor):
 
 
 @pytest.mark.parametrize(
-    ("field", "factor"), [("u_high", 2), ("z_low", 0.5), ("v_high", 2), ("shift", 2), ("v_high", 0)]
+    ("field", "factor"), [("u_high", 2), ("z_low", 0.5), ("v_high", 2), ("rest_map", 2), ("v_high", 0)]
 )
 def test_a_spoiled_interface_fails(proof, field, factor):
     problem, guard = proof
