@@ -6,8 +6,9 @@ BIN = .venv/bin
 demo: .venv/ready
 	$(BIN)/rmpcgen build examples/paper_reactor.toml --out build/paper_reactor
 
+# A third worker uses the time in which one waits for another's build.
 test: .venv/ready
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 3 --dist worksteal
 
 lint: .venv/ready
 	$(BIN)/ruff check .

@@ -15,6 +15,7 @@ from rmpcgen.emit.source import c_files
 from rmpcgen.network import Network
 from rmpcgen.pipeline import checks
 from rmpcgen.problem import enclosure
+from rmpcgen.runner.tools import compile_c
 from rmpcgen.verification.coverage import cover
 
 gc.set_threshold(100_000)  # as the command line does
@@ -74,6 +75,27 @@ def _each_search_once(shared):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("rmpcgen.verification.crosscheck.cover", covering)
         patch.setattr("rmpcgen.store.loading.with_polytopes", migrating)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _each_object_file_once(shared):
+    """A machine compiles from a folder of its own. The same files, compiler and flags give the same object file."""
+
+    def compiling(target, *arguments):
+        if "-c" not in arguments:
+            return compile_c(target, *arguments)
+        out, words = arguments[-1], [target, *(each for each in arguments if isinstance(each, str)), os.environ["PATH"]]
+        sources = [path.read_bytes() for path in sorted(out.parent.rglob("*")) if path.is_file()]
+        path = shared / f"object-{hashlib.sha256(repr((words, sources)).encode()).hexdigest()}"
+        with FileLock(f"{path}.lock"):
+            if path.exists():
+                return shutil.copy(path, out)
+            compile_c(target, *arguments)
+            return shutil.copy(out, path)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("rmpcgen.runner.machines.compile_c", compiling)
         yield
 
 

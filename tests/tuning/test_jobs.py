@@ -7,6 +7,7 @@ from scipy.linalg import expm
 from support import example, quick
 
 import rmpcgen
+from rmpcgen.pipeline.building import _guard_alone
 from rmpcgen.pipeline.opening import machine_for
 from rmpcgen.runner.calls import Op
 from rmpcgen.runner.status import Answer
@@ -55,8 +56,8 @@ def test_a_failing_sensor_holds_the_input_that_the_load_needs(nozzle):
 
 def test_the_loop_that_is_trained_is_the_loop_that_is_emitted(built):
     """With the network, the load estimate, a rate limit and the guard. The job's runs get the same measured states."""
-    machine = machine_for(built("cruise"))[1]
-    code, guarded = machine.code, Guarded(machine, machine.code.problem, "cpu", 0)
+    controller, machine = machine_for(built("cruise"))
+    code, guarded = machine.code, Guarded(_guard_alone(controller), machine.code.problem, "cpu", 0)
     cases = guarded.judged[:32]
     cases.load.zero_()
     runs = guarded.run(_proposer(code.network, code.problem.n), cases)
