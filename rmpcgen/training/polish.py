@@ -16,7 +16,7 @@ from rmpcgen.training.ridge import last_layer_inputs, with_last_layer
 
 _STEPS = 4  # between two rounds of moving units
 _CANDIDATES = 800
-_LEVELLINGS = 5  # each doubles the worst sample's weight. More gain little on it, and raise the mean error
+_LEVELLINGS = 5  # each doubles the worst sample's weight. More lower the worst error, and raise the mean
 # The damping at first and at most, its fall after a trial that gains, its rise after one that does not, and the trials
 # in a step. More damping gives shorter steps, which gain more often.
 _DAMPING, _MOST_DAMPING, _DAMPING_FALL, _DAMPING_RISE, _TRIALS = 1e-3, 1e3, 5, 6, 8

@@ -13,7 +13,7 @@ from rmpcgen.tuning.guarded import Guarded
 from rmpcgen.tuning.job import Cases, Proposer
 
 _CASES, _RIVALS = 64, 12  # in each round. More cases rank the rivals more surely, and take longer
-_ROUNDS = 20  # at most. On the benchmark's jobs, later ones gain under 1% of the cost
+_ROUNDS = 20  # at most. More come nearer to the best gain, and each takes about a fifth of a second
 _FRUITLESS_ROUNDS = 5  # after so many in which no rival beats the LQR, the LQR stands
 _SPREAD = 0.4  # of the logarithm of each entry of the gain, in the first round
 _LEAST_GAIN = 0.003  # of the cost: less may be the luck of the cases
