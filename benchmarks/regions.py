@@ -1,7 +1,5 @@
 """The certified region beside all that any controller could keep: the maximal robust control invariant set."""
 
-import time
-
 import numpy as np
 from scipy.optimize import linprog
 from scipy.spatial import HalfspaceIntersection
@@ -74,9 +72,9 @@ def largest_set(problem):
 def regions():
     rows = []
     for i, (label, spec) in enumerate(SPECS.items()):
-        folder, start = WORK / "regions" / str(i), time.perf_counter()
+        folder = WORK / "regions" / str(i)
         found = rmpcgen.train(spec | {"network": {"hidden": []}}, folder).certificate
-        seconds, machine = time.perf_counter() - start, machine_for(folder)[1]
+        machine = machine_for(folder)[1]
         z = uniform(machine.code.problem, 50_000, np.random.default_rng(0))
         kept = z[(z @ largest_set(machine.code.problem).T).max(1) <= 1]
         share = (Compiled(machine, kept)(kept)[1] <= Answer.FALLBACK).mean()
@@ -89,10 +87,9 @@ def regions():
                 found.ellipsoids,
                 found.faces,
                 final,
-                f"{seconds:.0f}",
             ]
         )
     return table(
-        ["Plant", "Largest set, of the region", "Certified, of that", "Ellipsoids", "Faces", "Final set", "Time, s"],
+        ["Plant", "Largest set, of the region", "Certified, of that", "Ellipsoids", "Faces", "Final set"],
         rows,
     )
