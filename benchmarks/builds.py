@@ -92,7 +92,7 @@ def cost():
             f", {lqr['broken_runs']} runs break a limit" if lqr["broken_runs"] else ""
         )
         others = f"{own['worst_ratio']:.2f}", f"{own['overridden']:.1%}", f"{linear['mean_ratio']:.2f}"
-        rows.append([name, report["network"]["hidden"], f"**{ratios[-1]:.2f}**", *others, clipped])
+        rows.append([name, report["network"]["hidden"] or "linear", f"**{ratios[-1]:.2f}**", *others, clipped])
     rows.append(["Geometric mean", "", f"**{geometric_mean(ratios):.2f}**", "", "", "", ""])
     return table(["Plant", "Hidden", "Mean", "Worst", "Overridden", "Linear law", "Clipped LQR"], rows)
 
