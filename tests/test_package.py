@@ -63,6 +63,11 @@ def test_every_import_is_declared():
     assert wanted - declared == {"distributed", "control"}  # dask brings one, and who asks for a system has the other
 
 
+def test_check_and_label_start_without_pytorch():
+    script = "import sys, rmpcgen; rmpcgen.check, rmpcgen.label; print('torch' in sys.modules)"
+    assert sh(sys.executable, "-c", script) == "False\n"
+
+
 def test_the_solver_loads_where_numba_has_no_folder_to_write_to():
     script = (
         "from numba.core import caching; caching._CacheLocator.ensure_cache_path = lambda _: open('/nowhere/a');"

@@ -20,7 +20,6 @@ from rmpcgen.certificate.gains import FEW_FACES, WORD_PRICE, PolytopeSearch, lqr
 from rmpcgen.certificate.margins import Margins
 from rmpcgen.certificate.polytopes import Work, nest_for
 from rmpcgen.certificate.record import InvariantSet, Table
-from rmpcgen.certificate.refining import around, innermost
 from rmpcgen.certificate.shapes import Polytope, Shape
 from rmpcgen.certificate.sparing import with_fewer_core_faces, with_fewer_faces
 from rmpcgen.certificate.targets import Targets
@@ -162,6 +161,8 @@ class _Selection:
             return sets
         if self._final_size(chain) < _WIDE_FINAL_SET:
             return sets
+        from rmpcgen.certificate.refining import around, innermost  # PyTorch takes seconds to load
+
         tables, links = [sets], [innermost(self.padded, [each for each in sets if each.shape.kind == "ellipsoid"])]
         for turn in range(_MOST_LINKS):
             progress("Choosing the guard's table: refining", turn, _MOST_LINKS)
@@ -229,6 +230,8 @@ def find_start(teacher: Teacher, z: Array) -> Start | None:
         if (found := search.steadiest(_WORK[0])) and np.isfinite(selection.final_size([found])):
             return Start(None, [found, *selection.nests(found)])
     if not problem.vouches_after_kicks and (rough := rough_ellipsoids(teacher.coordinates, selection.margins, z)):
+        from rmpcgen.certificate.refining import innermost  # PyTorch takes seconds to load
+
         sets = selection.sound(normalised([innermost(selection.padded, rough)]))
         return Start(None, sets) if np.isfinite(selection.final_size(sets)) else None
     return None
